@@ -1,0 +1,108 @@
+"""A disk cache of equal-shaped arrays by key, which decoded images and features share.
+
+Rows are written in shards that appear atomically and never change, so processes need no lock.
+"""
+
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from finegrain.files.atomic import atomic_path
+from finegrain.files.digests import digest
+from finegrain.files.errors import RunError
+from finegrain.files.locations import cache_folder
+from finegrain.files.progress import log, progress
+
+SHARD_ROWS = 4096
+_ANNOUNCED_BYTES = 100e6
+
+
+class Rows:
+    """Memory-mapped rows, in the order of the keys that they were fetched by."""
+
+    def __init__(self, shards: list[Path], places: NDArray[np.int64]) -> None:
+        self._shards, self._places = shards, places
+        self._open: dict[int, NDArray[Any]] = {}
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: int) -> NDArray[Any]:
+        shard, row = self._places[index]
+        if shard not in self._open:
+            self._open[shard] = np.asarray(np.load(self._shards[shard], mmap_mode="r"))
+        return self._open[shard][row]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rows, (self._shards, self._places)  # A loader's worker maps the files itself.
+
+    def take(self, indices: Iterable[int]) -> NDArray[Any]:
+        return np.stack([self[index] for index in indices])
+
+    def subset(self, indices: Any) -> "Rows":
+        return Rows(self._shards, self._places[indices])
+
+
+def cached_rows(
+    name: str,
+    keys: Sequence[str],
+    shape: tuple[int, ...],
+    dtype: DTypeLike,
+    compute: Callable[[list[int]], Iterable[Any]],
+    doing: str,
+) -> Rows:
+    """The row of each key. `compute` yields those that are missing, given their positions in `keys`."""
+    folder = cache_folder() / name
+    folder.mkdir(parents=True, exist_ok=True)
+    shards: list[Path] = []
+    places: dict[str, tuple[int, int]] = {}
+
+    def add(shard: Path, shard_keys: Iterable[str]) -> None:
+        places.update((key, (len(shards), row)) for row, key in enumerate(shard_keys))
+        shards.append(shard)
+
+    wanted = {key: position for position, key in enumerate(keys)}
+    for index in sorted(folder.glob("[!.]*.keys")):
+        stored = index.read_text().split()
+        if not wanted.keys().isdisjoint(stored) and _is_whole(index.with_suffix(".npy"), (len(stored), *shape)):
+            add(index.with_suffix(".npy"), stored)
+
+    missing = [position for key, position in wanted.items() if key not in places]
+    _check_space(folder, len(missing) * int(np.prod(shape)) * np.dtype(dtype).itemsize, doing)
+    with progress(doing, len(missing)) as advance:
+        for start in range(0, len(missing), SHARD_ROWS):
+            positions = missing[start : start + SHARD_ROWS]
+            new_keys = [keys[position] for position in positions]
+            shard = folder / f"{digest(new_keys)}.npy"
+            header = {"descr": np.lib.format.dtype_to_descr(np.dtype(dtype)), "fortran_order": False}
+            with atomic_path(shard) as scratch, scratch.open("wb") as file:
+                np.lib.format.write_array_header_1_0(file, header | {"shape": (len(positions), *shape)})
+                for _, row in zip(positions, compute(positions), strict=True):
+                    file.write(np.asarray(row, dtype).reshape(shape).tobytes())
+                    advance(1)
+            with atomic_path(shard.with_suffix(".keys")) as scratch:
+                scratch.write_text("\n".join(new_keys))
+            add(shard, new_keys)
+    return Rows(shards, np.array([places[key] for key in keys], dtype=np.int64).reshape(-1, 2))
+
+
+def _is_whole(shard: Path, shape: tuple[int, ...]) -> bool:
+    try:
+        return bool(np.load(shard, mmap_mode="r").shape == shape)
+    except (OSError, ValueError, EOFError):
+        return False
+
+
+def _check_space(folder: Path, size: int, doing: str) -> None:
+    free = shutil.disk_usage(folder).free
+    if size > free:
+        raise RunError(
+            f"{folder}: the cache needs {size / 1e9:.1f} GB more, and {free / 1e9:.1f} GB are free. "
+            "Free some space, or point FINEGRAIN_CACHE at a larger disk."
+        )
+    if size > _ANNOUNCED_BYTES:
+        log.info("%s: adding %.1f GB to %s", doing, size / 1e9, folder)

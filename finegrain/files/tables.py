@@ -1,0 +1,141 @@
+"""Tables as people save them, read as text; and tables written so that text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from finegrain.files.atomic import atomic_path, write_text
+from finegrain.files.errors import InputError, listed, suggest
+from finegrain.files.text import read_text
+
+_HEADER_SEARCH_ROWS = 20
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def column_key(name: str) -> str:
+    """Headers match whatever their case and spacing."""
+    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+
+
+@dataclass
+class Table:
+    path: Path
+    header: list[str]
+    rows: list[tuple[int, dict[str, str]]]
+    """Each row's line number, and its cells by `column_key`."""
+    decimal_comma: bool = False
+
+    def has(self, column: str) -> bool:
+        return column_key(column) in map(column_key, self.header)
+
+    def number(self, cell: str) -> float | None:
+        """The cell's value, or None if it is no plain number."""
+        cell = cell.replace(",", ".") if self.decimal_comma else cell
+        return float(cell) if _NUMBER.fullmatch(cell) else None
+
+
+def read_table(path: Path, required: Sequence[str]) -> Table:
+    """Read CSV, TSV or Parquet. The header is the first row that holds the first required column."""
+    if path.suffix.lower() in (".parquet", ".pq"):
+        lines, delimiter = _parquet_lines(path), ","
+    else:
+        lines, delimiter = _text_lines(path, required[0])
+    start = _find_header(lines, required[0]) or 0
+    if len(lines) <= start + 1:
+        raise InputError(f"{path}: the table has no rows. It needs a header with {listed(required)}, then rows.")
+    header_line, header = lines[start]
+    keys = [column_key(name) for name in header]
+    faults = [
+        f"{path}:{header_line}: there is no column '{name}'. {suggest(name, filter(None, header))}"
+        for name in required
+        if column_key(name) not in keys
+    ]
+    if repeated := sorted({key for key in keys if key and keys.count(key) > 1}):
+        faults.append(f"{path}:{header_line}: the column {listed(repeated)} appears twice. Keep one.")
+    if long := [line for line, cells in lines[start + 1 :] if any(cells[len(keys) :])]:
+        faults.append(f"{path}:{long[0]}: more cells than the header has. Quote cells that hold '{delimiter}'.")
+    if faults:
+        raise InputError(*faults)
+    blank = [""] * len(keys)
+    rows = [(line, dict(zip(keys, cells + blank, strict=False))) for line, cells in lines[start + 1 :]]
+    return Table(path, [name for name in header if name], rows, decimal_comma=delimiter != ",")
+
+
+Lines = list[tuple[int, list[str]]]
+
+
+def _find_header(lines: Lines, column: str) -> int | None:
+    top = enumerate(lines[:_HEADER_SEARCH_ROWS])
+    return next((index for index, (_, cells) in top if column_key(column) in map(column_key, cells)), None)
+
+
+def _text_lines(path: Path, column: str) -> tuple[Lines, str]:
+    text = read_text(path)
+    top = "\n".join(text[:200_000].splitlines()[: 2 * _HEADER_SEARCH_ROWS])
+
+    def parse(content: str, delimiter: str) -> Lines:
+        reader = csv.reader(io.StringIO(content, newline=""), delimiter=delimiter, skipinitialspace=True)
+        try:
+            stripped = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        except csv.Error as error:
+            raise InputError(f"{path}:{reader.line_num}: {error}. Look for a quote that is not closed.") from error
+        return [(line, cells) for line, cells in stripped if any(cells)]
+
+    def fit(delimiter: str) -> tuple[bool, int]:
+        lines = parse(top, delimiter)
+        header = _find_header(lines, column)
+        return header is not None, len(lines[header or 0][1]) if lines else 0
+
+    delimiter = max(",;\t|", key=fit)
+    return parse(text, delimiter), delimiter
+
+
+def _parquet_lines(path: Path) -> Lines:
+    table = read_parquet(path)
+    cells = [["" if cell is None else str(cell).strip() for cell in column.to_pylist()] for column in table.columns]
+    return [(0, table.column_names), *enumerate(map(list, zip(*cells, strict=True)), start=1)]
+
+
+def read_parquet(path: Path) -> pa.Table:
+    try:
+        return pq.read_table(path)
+    except (OSError, pa.ArrowException) as error:
+        reason = "is not a readable Parquet file" if path.exists() else "is missing"
+        raise InputError(f"{path}: this {reason}. Check the path, or write the file again.") from error
+
+
+def read_frame(path: Path) -> pd.DataFrame:
+    """A Parquet file of ours, with its lists as tuples so that they can be compared and hashed."""
+    table = read_parquet(path)
+    frame: pd.DataFrame = table.to_pandas()
+    for column in table.schema:
+        if pa.types.is_list(column.type):
+            frame[column.name] = [None if cell is None else tuple(cell) for cell in table[column.name].to_pylist()]
+    return frame
+
+
+def write_frame(path: Path, frame: pd.DataFrame) -> None:
+    with atomic_path(path) as scratch:
+        table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+        # A column of empty lineages would otherwise have no item type.
+        names = [f.with_type(pa.list_(pa.string())) if f.type == pa.list_(pa.null()) else f for f in table.schema]
+        pq.write_table(table.cast(pa.schema(names)), scratch)
+
+
+def write_csv(path: Path, frame: pd.DataFrame) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def guard(cell: object) -> object:
+        is_formula = isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(cell)
+        return f"'{cell}" if is_formula else cell
+
+    guarded = frame.astype(object).map(guard).rename(columns=guard)
+    write_text(path, guarded.to_csv(index=False, lineterminator="\n"))

@@ -1,0 +1,130 @@
+"""What every dataset layout provides: a list of records, and the bytes of each image."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar, Literal, NamedTuple, Self
+
+from finegrain.files.digests import digest_bytes
+from finegrain.files.errors import InputError
+from finegrain.files.pictures import Box
+from finegrain.files.settings import Settings
+
+Lineage = tuple[str, ...]
+"""Names from the top of the tree down."""
+
+PARTITION_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+class Record(NamedTuple):
+    id: str
+    path: str
+    """What the source's `read` finds the image by."""
+    lineage: Lineage
+    partition: str = ""
+    """`train`, `val` or `test`, if the source says."""
+    group: str = ""
+    box: Box | None = None
+    dropped: str = ""
+    """Why the record cannot be used, if so."""
+
+
+class Source(Settings):
+    kind: str
+
+    levels: ClassVar[tuple[str, ...]] = ()
+    """The levels that the layout itself names."""
+    is_synthetic: ClassVar[bool] = False
+    banner: ClassVar[int] = 0
+    """Rows of pixels at the foot of each image that no model may see."""
+
+    @abstractmethod
+    def records(self, levels: Sequence[str]) -> list[Record]:
+        """Every image, labelled at all `levels` or at the last alone. With no levels, labels are optional."""
+
+    @abstractmethod
+    def read(self, path: str) -> bytes:
+        """The encoded image."""
+
+    @abstractmethod
+    def stamp(self, path: str) -> str:
+        """A cheap text that changes whenever the image does. Raises OSError for a missing one."""
+
+    def digest(self, path: str, content: bytes) -> str:
+        """The image's identity on any machine."""
+        return digest_bytes(content)
+
+    def locate(self, path: str) -> str:
+        """The image, as a message names it."""
+        return f"{self.kind}:{path}"
+
+    def level_names(self) -> Sequence[str]:
+        return self.levels
+
+    def catalogue(self, levels: Sequence[str], records: Sequence[Record]) -> set[Lineage]:
+        """The classes that a hierarchy may name, whether or not this copy has images of them."""
+        return {record.lineage for record in records if record.lineage}
+
+    def rooted(self, folder: Path) -> Self:
+        """This source with its relative paths taken from `folder`."""
+        return self
+
+    def download(self) -> None:
+        """Fetch the data if it is missing and the layout has a public archive."""
+
+    def skips(self, problem: Literal["missing", "broken"]) -> bool:
+        return False
+
+
+class FileSource(Source):
+    """A source whose images are files below `root`."""
+
+    root: Path
+    missing: Literal["error", "skip"] = "error"
+    broken: Literal["error", "skip"] = "error"
+
+    where_to_get: ClassVar[str] = ""
+
+    def read(self, path: str) -> bytes:
+        return (self.root / path).read_bytes()
+
+    def stamp(self, path: str) -> str:
+        file = self.root / path
+        status = file.stat()
+        return f"{file}|{status.st_size}|{status.st_mtime_ns}|{status.st_ctime_ns}"
+
+    def locate(self, path: str) -> str:
+        return str(self.root / path)
+
+    def rooted(self, folder: Path) -> Self:
+        return self.model_copy(update={"root": folder / self.root.expanduser()})
+
+    def skips(self, problem: Literal["missing", "broken"]) -> bool:
+        return getattr(self, problem) == "skip"
+
+    def find(self, *patterns: str) -> Path | None:
+        """The first match in `root`, or up to two folders below it, since some copies nest the top folder."""
+        globs = (self.root.glob("*/" * depth + pattern) for depth in range(3) for pattern in patterns)
+        return next((path for matches in globs for path in sorted(matches)), None)
+
+    def absent(self, layout: str) -> InputError:
+        return InputError(
+            f"{self.root}: expected {layout}. {self.where_to_get}"
+            "A relative `root` starts from --data, else $FINEGRAIN_DATA, else the YAML file's folder."
+        )
+
+
+def pick_levels(labels: Mapping[str, str], levels: Sequence[str]) -> Lineage:
+    """The labels at `levels`; or the finest one alone, when the hierarchy's tree must supply the rest."""
+    if levels and all(level in labels for level in levels):
+        return tuple(labels[level] for level in levels)
+    return (labels[levels[-1]],) if levels and levels[-1] in labels else tuple(labels.values())[-1:]
+
+
+def pixel_box(x0: float, y0: float, x1: float, y1: float) -> Box:
+    """Whole pixels from two corners in any order."""
+    return round(min(x0, x1)), round(min(y0, y1)), round(max(x0, x1)), round(max(y0, y1))

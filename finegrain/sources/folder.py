@@ -1,0 +1,57 @@
+"""Images in folders that name their classes."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from finegrain.files.errors import InputError, listed
+from finegrain.files.pictures import find_pictures
+from finegrain.files.text import clean_name
+from finegrain.sources.base import PARTITION_NAMES, FileSource, Record
+
+
+class Folder(FileSource):
+    kind: str = "folder"
+    group_pattern: re.Pattern[str] | None = None
+    """Searched for in each file name. Its first bracket, or else the whole match, names the group."""
+
+    def records(self, levels: Sequence[str]) -> list[Record]:
+        files = find_pictures(self.root) if self.root.is_dir() else []
+        records = [self._record(file.relative_to(self.root).as_posix()) for file in files]
+        if not records:
+            raise self.absent("a folder of images, as in root/[train/]class/.../image.jpg")
+        if levels:
+            self._check_layout(records, levels)
+        return records
+
+    def _record(self, path: str) -> Record:
+        *folders, name = path.split("/")
+        # Partition folders stand above the classes or below them.
+        partition = ""
+        for end in (0, -1):
+            if folders and not partition and folders[end].casefold() in PARTITION_NAMES:
+                partition = PARTITION_NAMES[folders.pop(end).casefold()]
+        group = ""
+        if self.group_pattern:
+            if not (match := self.group_pattern.search(name)):
+                raise InputError(
+                    f"{self.locate(path)}: group_pattern '{self.group_pattern.pattern}' is not found in this name. "
+                    "Rename the file, or widen the pattern."
+                )
+            group = match[1 if self.group_pattern.groups else 0] or ""
+        return Record(clean_name(path), path, tuple(folders), partition, group)
+
+    def _check_layout(self, records: list[Record], levels: Sequence[str]) -> None:
+        depths = Counter(len(record.lineage) for record in records)
+        expected = 1 if depths[1] > depths[len(levels)] else len(levels)
+        if strays := [record.path for record in records if len(record.lineage) != expected]:
+            raise InputError(
+                f"{self.root}: each image belongs {expected} class folder(s) deep ({'/'.join(levels[-expected:])}), "
+                f"but not {listed(strays, 4)}. Move them, or change `levels`."
+            )
+        loose = [record.path for record in records if not record.partition]
+        if loose and len(loose) < len(records):
+            raise InputError(
+                f"{self.root}: some images are in train, val or test folders, but not {listed(loose, 4)}. "
+                "Move them into one. If `train` or `test` is the name of a class, use a `table` source."
+            )

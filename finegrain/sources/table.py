@@ -1,0 +1,78 @@
+"""Images listed in a table."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from finegrain.files.errors import Faults, InputError
+from finegrain.files.pictures import Box
+from finegrain.files.tables import Table, column_key, read_table
+from finegrain.files.text import clean_name
+from finegrain.sources.base import PARTITION_NAMES, FileSource, Record, pixel_box
+
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+class LabelTable(FileSource):
+    kind: str = "table"
+    root: Path = Path()
+    file: Path
+
+    def records(self, levels: Sequence[str]) -> list[Record]:
+        file = self.root / self.file.expanduser()
+        if not file.is_file():
+            raise self.absent(f"the table {self.file}, with a column `path` and one column per level")
+        table = read_table(file, ["path", *levels[-1:]])
+        if 0 < sum(map(table.has, CORNERS)) < len(CORNERS):
+            raise InputError(f"{file}: a box needs all of the columns {', '.join(CORNERS)}. Add the rest.")
+        if not levels:
+            labels = [name for name in ("class", "label") if table.has(name)][:1]
+        else:
+            labels = list(levels if all(map(table.has, levels)) else levels[-1:])
+        records, faults = [], Faults()
+        for line, row in table.rows:
+            with faults.collect():
+                records.append((line, _record(table, f"{file}:{line}", row, labels)))
+        boxes_per_image = Counter(record.path for _, record in records)
+        first_lines: dict[str, int] = {}
+        unique = []
+        for line, record in records:
+            if record.box and boxes_per_image[record.path] > 1:
+                # Crops of one picture share its background, so they stay together.
+                record = record._replace(
+                    id=f"{record.id}#{','.join(map(str, record.box))}", group=record.group or record.id
+                )
+            if (first := first_lines.setdefault(record.id, line)) != line:
+                faults.add(f"{file}:{line}: '{record.id}' is already listed on line {first}. Keep one row.")
+            unique.append(record)
+        faults.raise_any()
+        return unique
+
+
+def _record(table: Table, place: str, row: dict[str, str], labels: list[str]) -> Record:
+    if empty := [name for name in ("path", *labels) if not row[column_key(name)]]:
+        raise InputError(f"{place}: the column '{empty[0]}' is empty. Fill it, or remove the row.")
+    partition = row.get("split", "").casefold()
+    if "split" in row and partition not in PARTITION_NAMES:
+        raise InputError(f"{place}: split is '{row['split']}'. Write train, val or test.")
+    path = posixpath.normpath(row["path"].replace("\\", "/"))
+    lineage = tuple(row[column_key(name)] for name in labels)
+    return Record(
+        clean_name(path),
+        path,
+        lineage,
+        PARTITION_NAMES.get(partition, ""),
+        row.get("group", ""),
+        _box(table, place, row),
+    )
+
+
+def _box(table: Table, place: str, row: dict[str, str]) -> Box | None:
+    cells = [row.get(corner, "") for corner in CORNERS]
+    if not any(cells):
+        return None
+    corners = [number for cell in cells if (number := table.number(cell)) is not None and abs(number) < 1e9]
+    if len(corners) < len(CORNERS) or max(corners) <= 1:
+        raise InputError(f"{place}: the box is {cells}. Give four numbers in pixels, or leave all four empty.")
+    return pixel_box(*corners)

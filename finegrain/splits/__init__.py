@@ -1,0 +1,1 @@
+"""From a hierarchy to an audited table of training, known and held-out images."""

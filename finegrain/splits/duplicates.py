@@ -1,0 +1,49 @@
+"""Finding copies of an image, also resized or saved again."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.fft import dctn
+from scipy.spatial import KDTree
+
+from finegrain.splits.inspection import Prints
+
+# Two thumbnails are copies when their root-mean-square difference is within both limits. The second keeps
+# different pictures of little contrast, such as far aircraft in a clear sky, apart.
+MAX_DIFFERENCE = 2.5
+MAX_SHARE_OF_CONTRAST = 0.1
+_CHUNK = 4096
+
+
+def find_copies(candidates: Prints, originals: Prints, near: bool = True) -> dict[int, int]:
+    """For each candidate that is a copy, the position of its original."""
+    by_digest = {key: position for position, key in enumerate(originals.digests)}
+    copies = {index: by_digest[key] for index, key in enumerate(candidates.digests) if key in by_digest}
+    if not (near and candidates.digests and originals.digests):
+        return copies
+    (views, owners), (queries, askers) = _distinct_views(originals), _distinct_views(candidates)
+    tree = KDTree(_coarse(views))
+    for start in range(0, len(queries), _CHUNK):
+        chunk = queries[start : start + _CHUNK].astype(np.float32)
+        contrast = np.sqrt(chunk.var(axis=(1, 2)).mean(axis=1))
+        limits = np.minimum(MAX_DIFFERENCE, MAX_SHARE_OF_CONTRAST * contrast)
+        # The coarse description is a projection, so no copy lies outside this radius.
+        neighbours = tree.query_ball_point(_coarse(chunk), limits)
+        for view, limit, close, asker in zip(chunk, limits, neighbours, askers[start:], strict=False):
+            if close:
+                differences = np.sqrt(np.square(views[close] - view).mean(axis=(1, 2, 3)))
+                if differences.min() < limit:
+                    copies.setdefault(int(asker), int(owners[close[differences.argmin()]]))
+    return copies
+
+
+def _distinct_views(prints: Prints) -> tuple[NDArray[np.uint8], NDArray[np.intp]]:
+    cropped = np.flatnonzero((prints.views[:, 0] != prints.views[:, 1]).any(axis=(1, 2, 3)))
+    views = np.concatenate([prints.views[:, 0], prints.views[cropped, 1]])
+    return views, np.concatenate([np.arange(len(prints.views)), cropped])
+
+
+def _coarse(views: NDArray[np.uint8] | NDArray[np.float32]) -> NDArray[np.float32]:
+    """The 16 lowest frequencies of the grey picture, scaled so that distances are root-mean-square."""
+    chunks = (views[start : start + _CHUNK].mean(axis=3, dtype=np.float32) for start in range(0, len(views), _CHUNK))
+    low = [dctn(grey, axes=(1, 2), norm="ortho")[:, :4, :4].reshape(len(grey), -1) for grey in chunks]
+    return np.concatenate(low) / views.shape[1]

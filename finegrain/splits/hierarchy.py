@@ -1,0 +1,149 @@
+"""The hierarchy file."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    Tag,
+    field_validator,
+)
+
+from finegrain.files.documents import Document, read_document
+from finegrain.files.errors import Faults, InputError, suggest
+from finegrain.files.locations import PathLike, data_folder
+from finegrain.files.settings import Fraction, Names, Settings, Version, as_list, validate
+from finegrain.sources import AnySource
+from finegrain.sources.base import Source
+
+
+class Every(Settings):
+    """All the nodes of one name, wherever they are."""
+
+    every: str
+
+
+class Sample(Settings):
+    sample: PositiveInt
+
+
+class OwnClasses(Settings):
+    """A true-OOD set made of classes of the main source."""
+
+    classes: "Nodes"
+
+
+def _form(value: Any) -> str:
+    return "<mapping>" if isinstance(value, dict | Settings) else "<list>" if isinstance(value, list) else "<name>"
+
+
+def _as_nodes(value: Any) -> Any:
+    return [value] if isinstance(value, dict) else as_list(value)
+
+
+def _set_name(name: str) -> str:
+    if re.fullmatch(r"train|val|test|semantic|tuning|L\d+|.*/.*|", name):
+        raise ValueError(f"'{name}' cannot name a set: it is reserved, or holds a slash. Choose another name.")
+    return name
+
+
+Node = Annotated[
+    Annotated[str, Tag("<name>")] | Annotated[list[str], Tag("<list>")] | Annotated[Every, Tag("<mapping>")],
+    Discriminator(_form),
+]
+Nodes = Annotated[list[Node], BeforeValidator(_as_nodes)]
+Request = Annotated[
+    Annotated[Sample, Tag("<sample>")] | Annotated[Nodes, Tag("<nodes>")],
+    Discriminator(lambda value: "<sample>" if _form(value) == "<mapping>" and "every" not in value else "<nodes>"),
+]
+NamedSet = Annotated[
+    Annotated[dict[str, Nodes], Tag("<levels>")] | Annotated[Nodes, Tag("<leaves>")],
+    Discriminator(lambda value: "<levels>" if isinstance(value, dict) else "<leaves>"),
+]
+TrueOod = Annotated[
+    Annotated[OwnClasses, Tag("<classes>")] | Annotated[AnySource, Tag("<source>")],
+    Discriminator(lambda value: "<classes>" if "classes" in getattr(value, "__dict__", value or ()) else "<source>"),
+]
+SetName = Annotated[str, AfterValidator(_set_name)]
+OwnClasses.model_rebuild()
+
+
+class Hierarchy(Settings):
+    version: Version = 1
+    name: str = ""
+    source: AnySource
+    levels: Names = []
+    tree: Any = None
+    holdout: dict[str, Request] = {}
+    holdout_sets: dict[SetName, NamedSet] = {}
+    tuning: dict[str, Request] = {}
+    exclude: Nodes = []
+    true_ood: dict[SetName, TrueOod] = {}
+    holdout_images: Literal["all", "test"] = "all"
+    val_fraction: Fraction | None = None
+    test_fraction: Fraction | None = None
+    train_per_class: PositiveInt | None = None
+    long_tail: Annotated[float, Field(ge=1)] = 1
+    duplicates: Literal["near", "exact"] = "near"
+    seed: NonNegativeInt = 0
+
+    @field_validator("holdout", "holdout_sets", "tuning", "true_ood", mode="before")
+    @classmethod
+    def _empty_block(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @property
+    def is_sampled(self) -> bool:
+        return any(isinstance(request, Sample) for request in self.holdout.values())
+
+    def sources(self) -> dict[str, Source]:
+        """The main source under the empty name, and each true-OOD source under its set's."""
+        return {"": self.source} | {name: ood for name, ood in self.true_ood.items() if isinstance(ood, Source)}
+
+
+@dataclass(frozen=True)
+class HierarchyFile:
+    """A hierarchy with its roots made absolute, and the document that errors point into."""
+
+    hierarchy: Hierarchy
+    document: Document
+
+
+def load_hierarchy(path: Path, data: PathLike | None, faults: Faults) -> HierarchyFile:
+    document = read_document(path)
+    hierarchy = validate(Hierarchy, document, faults)
+    folder = data_folder(data, path)
+    levels = hierarchy.levels or list(hierarchy.source.level_names())
+    if not levels or len(set(levels)) < len(levels):
+        raise InputError(f"{document.at('levels')}: name each level once, from the top, as in [maker, model].")
+
+    def by_level(requests: Any, *keys: str) -> Any:
+        if not isinstance(requests, dict):
+            return requests
+        for level in requests:
+            if level not in levels:
+                faults.add(f"{document.at(*keys, level)}: '{level}' is not a level. {suggest(level, levels)}")
+        return {level: requests[level] for level in levels if level in requests}
+
+    for name in hierarchy.holdout_sets.keys() & hierarchy.true_ood.keys():
+        faults.add(f"{document.at('true_ood', name)}: a hold-out set has this name too. Rename one.")
+    true_ood = {
+        name: ood.rooted(folder) if isinstance(ood, Source) else ood for name, ood in hierarchy.true_ood.items()
+    }
+    resolved = {
+        "name": hierarchy.name or path.stem,
+        "source": hierarchy.source.rooted(folder),
+        "levels": levels,
+        "holdout": by_level(hierarchy.holdout, "holdout"),
+        "tuning": by_level(hierarchy.tuning, "tuning"),
+        "holdout_sets": {name: by_level(s, "holdout_sets", name) for name, s in hierarchy.holdout_sets.items()},
+        "true_ood": true_ood,
+    }
+    return HierarchyFile(hierarchy.model_copy(update=resolved), document)

@@ -1,0 +1,86 @@
+"""Opening every image once: to find those that are missing or broken, and to recognise copies."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from finegrain.files.digests import digest
+from finegrain.files.errors import Faults
+from finegrain.files.pictures import PictureError, decode, in_threads
+from finegrain.files.rows import cached_rows
+from finegrain.sources.base import Record, Source
+
+THUMBNAIL = 16
+_FAULTS_SHOWN = 20
+_PRINT = np.dtype([("digest", "S32"), ("problem", "S160"), ("views", np.uint8, (2, THUMBNAIL, THUMBNAIL, 3))])
+
+
+@dataclass
+class Prints:
+    """What identifies some images: each file's digest, and thumbnails of the whole picture and of its crop."""
+
+    digests: list[str]
+    views: NDArray[np.uint8]
+
+    def __getitem__(self, indices: Sequence[int]) -> "Prints":
+        return Prints([self.digests[index] for index in indices], self.views[list(indices)])
+
+    @staticmethod
+    def join(parts: Sequence["Prints"]) -> "Prints":
+        return Prints([key for part in parts for key in part.digests], np.concatenate([part.views for part in parts]))
+
+
+def inspect(source: Source, records: Sequence[Record], at: str, faults: Faults) -> tuple[list[Record], Prints]:
+    """The records, with unusable ones marked as dropped, and their prints. Those not skipped are faults."""
+    problems: dict[Literal["missing", "broken"], dict[int, str]] = {"missing": {}, "broken": {}}
+    keys: dict[int, str] = {}
+    for index, record in enumerate(records):
+        if not record.dropped:
+            try:
+                keys[index] = digest(source.stamp(record.path), record.box, source.banner)
+            except (OSError, ValueError):
+                problems["missing"][index] = "the image is missing"
+    present = list(keys)
+
+    def compute(positions: list[int]) -> Iterator[NDArray[Any]]:
+        return in_threads(lambda position: _print(source, records[present[position]]), positions)
+
+    rows = cached_rows("prints-v1", list(keys.values()), (), _PRINT, compute, "Checking images")
+    prints = np.zeros(len(records), _PRINT)
+    for position, index in enumerate(present):
+        prints[index] = rows[position]
+    for index in np.flatnonzero(prints["problem"] != b"").tolist():
+        problems["broken"][index] = f"the image is broken ({prints['problem'][index].decode(errors='ignore')})"
+
+    marked = list(records)
+    for problem, found in problems.items():
+        for index in found:
+            marked[index] = records[index]._replace(dropped=f"{problem} image")
+        if found and not source.skips(problem):
+            shown = [f"{source.locate(records[index].path)}: {text}." for index, text in found.items()]
+            faults.add(
+                *shown[:_FAULTS_SHOWN],
+                f"{at}: {len(found):,} {problem} image(s). Restore them, or add `{problem}: skip` to this source.",
+            )
+    return marked, Prints([key.decode() for key in prints["digest"]], prints["views"])
+
+
+def _print(source: Source, record: Record) -> NDArray[Any]:
+    result = np.zeros((), _PRINT)
+    try:
+        content = source.read(record.path)
+        result["digest"] = source.digest(record.path, content)
+        result["views"][:] = _thumbnail(decode(content, (4 * THUMBNAIL,) * 2))
+        if record.box or source.banner:
+            result["views"][1] = _thumbnail(decode(content, (4 * THUMBNAIL,) * 2, record.box, source.banner))
+    except (PictureError, OSError) as error:
+        result["problem"] = (str(error) or type(error).__name__).encode(errors="replace")
+    return result
+
+
+def _thumbnail(picture: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return np.asarray(Image.fromarray(picture).resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR))

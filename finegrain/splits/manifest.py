@@ -1,0 +1,131 @@
+"""A finished split: its table, its identity, and its folder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from finegrain.files.atomic import atomic_path
+from finegrain.files.digests import digest
+from finegrain.files.documents import read_document, write_document
+from finegrain.files.errors import Faults, InputError
+from finegrain.files.pictures import Box, PictureError, Size, decode
+from finegrain.files.settings import validate
+from finegrain.files.stored import read_info, write_info
+from finegrain.files.tables import read_frame, write_csv, write_frame
+from finegrain.sources.base import Lineage, Source
+from finegrain.splits.hierarchy import Hierarchy
+
+
+class Row(NamedTuple):
+    id: str
+    set: str
+    role: str
+    lineage: Lineage
+    level: int
+    """For a held-out image, the depth of its held-out node. Otherwise 0."""
+    group: str
+    origin: str
+    """The true-OOD set whose source holds the image. Empty for the main source."""
+    path: str
+    box: Box | None
+    digest: str
+
+
+def read_picture(row: Any, sources: Mapping[str, Source], size: Size | None) -> NDArray[np.uint8]:
+    """The cropped pixels of a manifest row."""
+    source = sources[row.origin]
+    try:
+        content = source.read(row.path)
+        if source.digest(row.path, content) != row.digest:
+            raise PictureError("it changed after the split was made")
+        return decode(content, size, row.box, source.banner)
+    except (PictureError, OSError) as error:
+        raise InputError(f"{source.locate(row.path)}: cannot be used ({error}). Restore it, or split again.") from error
+
+
+def fingerprint_of(manifest: pd.DataFrame) -> str:
+    columns = ("id", "set", "role", "lineage", "group", "box", "digest")
+    return digest(sorted(zip(*(manifest[column].tolist() for column in columns), strict=True), key=lambda row: row[:2]))
+
+
+@dataclass
+class Split:
+    """The images of one experiment. `manifest` has one row per image and set."""
+
+    hierarchy: Hierarchy
+    manifest: pd.DataFrame
+    dropped: pd.DataFrame
+    draw: int = 0
+    protocol: str = ""
+    """What the hold-out draws of one hierarchy on the same images have in common."""
+    warnings: list[str] = field(default_factory=list)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint_of(self.manifest)
+
+    @cached_property
+    def classes(self) -> list[Lineage]:
+        """The known classes, in the order of a model's outputs."""
+        return sorted(set(self.manifest.lineage[self.manifest.set == "train"]))
+
+    @cached_property
+    def sources(self) -> dict[str, Source]:
+        return self.hierarchy.sources()
+
+    def sets(self, role: str) -> list[str]:
+        return list(self.manifest.set[self.manifest.role == role].unique())
+
+    def labels(self) -> list[int]:
+        """Each row's position in `classes`, or -1 if it is not a known image."""
+        index = {lineage: position for position, lineage in enumerate(self.classes)}
+        rows = zip(self.manifest.lineage, self.manifest.role, strict=True)
+        return [index[lineage] if role == "known" else -1 for lineage, role in rows]
+
+    def counts(self) -> pd.DataFrame:
+        """Images, classes and held-out nodes per set."""
+        rows: list[dict[str, Any]] = []
+        for (name, role), part in self.manifest.groupby(["set", "role"], sort=False):
+            nodes = {lineage[:level] for lineage, level in zip(part.lineage, part.level, strict=True) if level}
+            classes = set(part.lineage) - {()}
+            rows.append({"set": name, "role": role, "images": len(part), "classes": len(classes), "nodes": len(nodes)})
+        return pd.DataFrame(rows)
+
+    def summary(self) -> str:
+        kept = self.manifest.id.nunique()
+        lines = [
+            f"Split '{self.hierarchy.name}', fingerprint {self.fingerprint}",
+            self.counts().rename(columns={"nodes": "held-out nodes"}).replace(0, "-").to_string(index=False),
+            f"{kept:,} kept + {len(self.dropped):,} dropped = {kept + len(self.dropped):,} images",
+            *(f"  {count:>7,} dropped: {reason}" for reason, count in self.dropped.reason.value_counts().items()),
+            "Audit passed: no held-out class, group or duplicate image crosses from training into evaluation.",
+        ]
+        return "\n".join(lines)
+
+    def save(self, folder: Path) -> None:
+        with atomic_path(folder) as scratch:
+            write_frame(scratch / "manifest.parquet", self.manifest)
+            write_frame(scratch / "dropped.parquet", self.dropped)
+            write_csv(scratch / "sets.csv", self.counts())
+            write_document(scratch / "hierarchy.yaml", self.hierarchy.dump())
+            info = {"key": self.fingerprint, "fingerprint": self.fingerprint, "name": self.hierarchy.name}
+            write_info(
+                scratch, "split", info | {"draw": self.draw, "protocol": self.protocol, "warnings": self.warnings}
+            )
+
+    @staticmethod
+    def load(folder: Path) -> "Split":
+        info, faults = read_info(folder, "split"), Faults()
+        hierarchy = validate(Hierarchy, read_document(folder / "hierarchy.yaml"), faults)
+        faults.raise_any()
+        manifest, dropped = (read_frame(folder / f"{name}.parquet") for name in ("manifest", "dropped"))
+        split = Split(hierarchy, manifest, dropped, info["draw"], info["protocol"], info["warnings"])
+        if not set(Row._fields) <= set(manifest) or split.fingerprint != info["fingerprint"]:
+            raise InputError(f"{folder / 'manifest.parquet'}: it changed after it was audited. Make the split again.")
+        return split

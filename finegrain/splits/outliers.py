@@ -1,0 +1,109 @@
+"""The pool of training outliers, kept clear of everything that is evaluated."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from pydantic import model_serializer, model_validator
+
+from finegrain.files.digests import digest
+from finegrain.files.documents import Document
+from finegrain.files.errors import Faults, InputError, listed, suggest
+from finegrain.files.settings import Names, Settings
+from finegrain.sources import AnySource
+from finegrain.sources.base import Record
+from finegrain.sources.imagenet_lists import CLASS_LISTS, class_keys
+from finegrain.splits.build import Survey
+from finegrain.splits.duplicates import find_copies
+from finegrain.splits.inspection import Prints, inspect
+from finegrain.splits.manifest import Split
+
+
+class Outliers(Settings):
+    """Written as a source, with `exclude` among its keys."""
+
+    source: AnySource
+    exclude: Names = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nest(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {"source": {k: v for k, v in data.items() if k != "exclude"}, "exclude": data.get("exclude") or []}
+
+    @model_serializer
+    def _flatten(self) -> dict[str, Any]:
+        return self.source.dump() | {"exclude": self.exclude}
+
+
+@dataclass
+class Pool:
+    images: pd.DataFrame
+    """What finds each outlier's pixels, in the manifest's columns."""
+    dropped: dict[str, int]
+    warnings: list[str]
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.images.digest.tolist(), self.images.box.tolist())
+
+    def summary(self) -> str:
+        drops = (f"\n  {count:>7,} dropped: {reason}" for reason, count in self.dropped.items())
+        return f"Outliers: {len(self.images):,} kept + {sum(self.dropped.values()):,} dropped" + "".join(drops)
+
+
+def read_outliers(outliers: Outliers, document: Document, download: bool) -> tuple[list[Record], Prints]:
+    """The pool's records, with those of excluded classes marked as dropped."""
+    if download:
+        outliers.source.download()
+    records, faults = sorted(outliers.source.records([]), key=lambda record: record.id), Faults()
+    names = {name for record in records for name in record.lineage}
+    excluded: set[str] = set()
+    for index, entry in enumerate(outliers.exclude):
+        at = document.at("outliers", "exclude", index)
+        wanted = CLASS_LISTS.get(entry) or class_keys(entry)
+        matches = {name for name in names if class_keys(name) & wanted}
+        if entry not in CLASS_LISTS and not matches:
+            faults.add(f"{at}: the outliers have no class '{entry}'. {suggest(entry, [*names, *CLASS_LISTS])}")
+        elif not matches and not any(
+            key[0] == "n" and key[1:].isdecimal() for name in names for key in class_keys(name)
+        ):
+            faults.add(
+                f"{at}: '{entry}' lists WordNet ids such as n02690373, and no outlier class is named by one, so it "
+                "would exclude nothing. List the class names instead, or set outliers.exclude to []."
+            )
+        excluded |= matches
+    records = [r._replace(dropped="excluded class") if excluded.intersection(r.lineage) else r for r in records]
+    inspected = inspect(outliers.source, records, document.at("outliers"), faults)
+    faults.raise_any()
+    return inspected
+
+
+def build_pool(records: list[Record], prints: Prints, split: Split, found: Survey, at: str) -> Pool:
+    usable = [index for index, record in enumerate(records) if not record.dropped]
+    evaluated = split.manifest.set != "train"
+    copies = find_copies(prints[usable], found.prints_of(split, evaluated), split.hierarchy.duplicates == "near")
+    dropped = Counter(record.dropped for record in records if record.dropped)
+    warnings = []
+    if copies:
+        dropped["a duplicate of an evaluation image"] = len(copies)
+        ids = split.manifest.id[evaluated].tolist()
+        pairs = (f"{records[usable[copy]].id} = {ids[original]}" for copy, original in sorted(copies.items()))
+        warnings.append(f"{len(copies):,} outlier(s) duplicate evaluation images and were dropped: {listed(pairs, 3)}.")
+    kept = [index for position, index in enumerate(usable) if position not in copies]
+    if not kept:
+        raise InputError(f"{at}: no outlier is left ({dict(dropped)}). Use images that are not evaluated.")
+
+    pool_classes = {name for index in kept for name in records[index].lineage[-1:]}
+    for name, part in split.manifest[split.manifest.role != "known"].groupby("set", sort=False):
+        depth = slice(-1, None) if part.role.iloc[0] == "true_ood" else slice(int(part.level.min()) - 1, None)
+        keys = {key for lineage in set(part.lineage) for label in lineage[depth] for key in class_keys(label)}
+        if shared := sorted(label for label in pool_classes if class_keys(label) & keys):
+            warnings.append(
+                f"The outliers share {len(shared)} class(es) with the set '{name}' ({listed(shared, 3)}), which is "
+                "then not unseen. Add them to outliers.exclude."
+            )
+    images = [("", records[index].path, records[index].box, prints.digests[index]) for index in kept]
+    return Pool(pd.DataFrame(images, columns=["origin", "path", "box", "digest"]), dict(dropped), warnings)
