@@ -1,0 +1,1 @@
+"""Pixels: the decoded store, augmentation, and training batches."""

@@ -1,0 +1,89 @@
+"""Training batches. Each depends on the seed, the epoch and the step alone, never on a worker."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from finegrain.files.rows import Rows
+from finegrain.images.augment import Augmenter
+
+_KNOWN, _OUTLIERS = 0, 1
+
+
+@dataclass
+class Batch:
+    images: Tensor
+    """N x 3 x H x W from 0 to 1; or N x D features, when a frozen trunk's are cached."""
+    targets: Tensor
+    """N x K, one-hot."""
+    outliers: Tensor
+    """Like `images`, and empty unless the method asks for them."""
+
+    @property
+    def labels(self) -> Tensor:
+        return self.targets.argmax(dim=1)
+
+
+def as_input(rows: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
+    """Stored bytes or features as a model's input. Bytes cross to the device before they are widened."""
+    tensor = torch.as_tensor(rows).to(device, non_blocking=True)
+    return tensor.permute(0, 3, 1, 2).float().div_(255) if tensor.dtype == torch.uint8 else tensor
+
+
+@lru_cache(maxsize=64)
+def _order(count: int, *seed: int) -> NDArray[np.int64]:
+    return np.random.default_rng(seed).permutation(count)
+
+
+@dataclass
+class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor]]):
+    known: Rows
+    targets: Tensor
+    outliers: Rows | None
+    outliers_per_image: float
+    augment: Augmenter | None
+    batch_size: int
+    streams: int
+    seed: int
+
+    @property
+    def steps(self) -> int:
+        """Batches are of nearly equal size, as a last one of a few images would upset batch norm."""
+        return max(1, min(math.ceil(len(self.known) / self.batch_size), len(self.known) // 2))
+
+    def __getitem__(self, key: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
+        epoch, step = key
+        count = len(self.known)
+        start, stop = (count * edge // self.steps for edge in (step, step + 1))
+        laps = range(epoch * self.streams, (epoch + 1) * self.streams)
+        chosen = [(int(index), lap) for lap in laps for index in _order(count, self.seed, _KNOWN, lap)[start:stop]]
+        images = self._load(self.known, chosen, _KNOWN)
+        outliers = images[:0]
+        if self.outliers is not None:
+            # One endless stream across epochs, so that a pool of any size is used evenly.
+            first, last = (math.ceil((epoch * count + edge) * self.outliers_per_image) for edge in (start, stop))
+            pool = len(self.outliers)
+            places = (divmod(position, pool) for position in range(first, max(last, first + 1)))
+            picks = [(int(_order(pool, self.seed, _OUTLIERS, lap)[offset]), lap) for lap, offset in places]
+            outliers = self._load(self.outliers, picks, _OUTLIERS)
+        return images, self.targets[[index for index, _ in chosen]], outliers
+
+    def _load(self, rows: Rows, picks: list[tuple[int, int]], kind: int) -> Tensor:
+        if self.augment is None:
+            return torch.from_numpy(rows.take(index for index, _ in picks))
+        return torch.from_numpy(np.stack([self.augment(rows[i], (self.seed, kind, lap, i)) for i, lap in picks]))
+
+    def load(self, epoch: int, device: torch.device, workers: int = 0) -> Iterator[Batch]:
+        keys = [(epoch, step) for step in range(self.steps)]
+        # The loader gets its own generator, or it would draw from the one that dropout uses.
+        options: dict[str, Any] = {"pin_memory": device.type == "cuda", "generator": torch.Generator()}
+        for images, targets, outliers in DataLoader(self, None, sampler=keys, num_workers=workers, **options):
+            yield Batch(as_input(images, device), targets.to(device, non_blocking=True), as_input(outliers, device))

@@ -1,0 +1,37 @@
+"""Images decoded once per size into a memory-mapped store that all runs share."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from finegrain.files.digests import digest
+from finegrain.files.pictures import Size, in_threads
+from finegrain.files.rows import Rows, cached_rows
+from finegrain.sources.base import Source
+from finegrain.splits.manifest import read_picture
+
+
+def image_keys(images: pd.DataFrame, sources: Mapping[str, Source]) -> list[str]:
+    """One key per crop of a file's content, so a changed image never finds stale pixels."""
+    rows = zip(images.digest, images.box, images.origin, strict=True)
+    return [digest(content, box, sources[origin].banner) for content, box, origin in rows]
+
+
+def stored_images(images: pd.DataFrame, sources: Mapping[str, Source], size: Size) -> Rows:
+    """The pixels of manifest rows, as height x width x 3 bytes each."""
+    rows: list[Any] = list(images[["origin", "path", "box", "digest"]].itertuples())
+
+    def compute(positions: list[int]) -> Iterator[NDArray[np.uint8]]:
+        return in_threads(lambda position: read_picture(rows[position], sources, size), positions)
+
+    name = f"images-v1/{size[0]}x{size[1]}"
+    return cached_rows(name, image_keys(images, sources), (*size, 3), np.uint8, compute, "Decoding images")
+
+
+def centre_crop(pixels: NDArray[np.uint8], size: Size) -> NDArray[np.uint8]:
+    """Of one image or of a batch."""
+    top, left = (pixels.shape[-3] - size[0]) // 2, (pixels.shape[-2] - size[1]) // 2
+    return pixels[..., top : top + size[0], left : left + size[1], :]

@@ -1,0 +1,1 @@
+"""Metrics and their intervals, as pure functions. In every score, higher means more unusual."""

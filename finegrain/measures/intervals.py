@@ -1,0 +1,83 @@
+"""95% intervals from the jackknife, and their pooling over repeats."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, logit, stdtrit
+
+from finegrain.files.digests import shuffled
+
+Floats = NDArray[np.float64]
+Scale = Literal["rate", "positive", "difference"]
+
+IMAGE_BLOCKS = 50
+_Z = 1.959964
+
+
+def image_blocks(keys: Sequence[str]) -> NDArray[np.intp]:
+    """Deal images into blocks that are left out together. Images with one key, their group's, share a block."""
+    block = {key: place % IMAGE_BLOCKS for place, key in enumerate(shuffled(set(keys), "blocks"))}
+    return np.array([block[key] for key in keys], dtype=np.intp)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    left_out: tuple[Floats, ...] = ()
+    """For each independent sample behind the value, the values with one of its units left out."""
+    images: int = 0
+    """The size of the smallest sample."""
+    repeats: tuple[float, ...] = ()
+    """The values that this is the mean of, if it is one."""
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        """The paired difference. Both must have been measured on the same images."""
+        left_out = tuple(mine - theirs for mine, theirs in zip(self.left_out, other.left_out, strict=True))
+        return Estimate(self.value - other.value, left_out, self.images)
+
+    def interval(self, scale: Scale = "rate") -> tuple[float, float]:
+        """Student's t, on the logit scale for a rate and the log scale for a positive value."""
+        if any(len(values) < 2 for values in self.left_out):  # One unit shows no spread.
+            return {"rate": (0.0, 1.0), "positive": (0.0, math.inf), "difference": (-1.0, 1.0)}[scale]
+        parts = [((len(values) - 1) * values.var(), len(values) - 1) for values in self.left_out]
+        if len(self.repeats) > 1:
+            parts.append((np.var(self.repeats, ddof=1) / len(self.repeats), len(self.repeats) - 1))
+        variance = float(sum(part for part, _ in parts))
+        if scale == "rate" and self.images and (variance < 1e-24 or not 0 < self.value < 1):
+            return wilson(self.value, self.images)  # No unit differs, but more images might.
+        if variance < 1e-24:
+            return self.value, self.value
+        freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)  # Welch and Satterthwaite.
+        reach = float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
+        if scale == "difference":
+            return max(-1.0, self.value - reach), min(1.0, self.value + reach)
+        if scale == "positive":
+            factor = math.exp(min(50, reach / max(self.value, 1e-12)))
+            return self.value / factor, self.value * factor
+        centre, reach = logit(self.value), reach / (self.value * (1 - self.value))
+        return float(expit(centre - reach)), float(expit(centre + reach))
+
+
+def wilson(rate: float, count: int) -> tuple[float, float]:
+    centre = (rate + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
+    reach = _Z * math.sqrt(rate * (1 - rate) / count + (_Z / (2 * count)) ** 2) / (1 + _Z**2 / count)
+    return min(rate, max(0.0, centre - reach)), max(rate, min(1.0, centre + reach))
+
+
+def mean_over_seeds(estimates: Sequence[Estimate]) -> Estimate:
+    """Repeats on the same images. More seeds shrink the training noise, and leave the sampling error."""
+    values = tuple(estimate.value for estimate in estimates)
+    sides = zip(*(estimate.left_out for estimate in estimates), strict=True)
+    return Estimate(float(np.mean(values)), tuple(np.mean(side, axis=0) for side in sides), estimates[0].images, values)
+
+
+def mean_over_draws(estimates: Sequence[Estimate]) -> Estimate:
+    """Repeats on other hold-outs. Their spread holds the choice of classes and the training noise alike."""
+    if len(estimates) == 1:
+        return estimates[0]
+    values = tuple(estimate.value for estimate in estimates)
+    return Estimate(float(np.mean(values)), (), min(estimate.images for estimate in estimates), values)

@@ -1,0 +1,121 @@
+"""From a run's scores to its table of metrics."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from finegrain.measures.classification import SCALES, classification_estimates
+from finegrain.measures.detection import detection_estimates
+from finegrain.measures.intervals import Estimate, image_blocks
+from finegrain.sources.base import Lineage
+from finegrain.splits.manifest import Split
+
+LABEL_COLUMNS = ("id", "set", "role", "lineage", "prediction", "predicted_lineage")
+MIN_NODES = 3
+
+
+class Key(NamedTuple):
+    score: str
+    known: str
+    unknown: str
+    metric: str
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some rows of the scores table, and the units that they were sampled in."""
+
+    rows: NDArray[np.intp]
+    units: NDArray[np.intp]
+    unit: str
+    count: int
+
+
+def evaluated_rows(split: Split) -> pd.DataFrame:
+    """The manifest rows that a scores table has, in its order."""
+    return split.manifest[split.manifest.set != "train"].reset_index(drop=True)
+
+
+def labelled_rows(split: Split, predicted: Sequence[Lineage]) -> pd.DataFrame:
+    """A scores table that has no score yet."""
+    rows = evaluated_rows(split)[["id", "set", "role", "lineage"]]
+    return rows.assign(prediction=["".join(lineage[-1:]) for lineage in predicted], predicted_lineage=list(predicted))
+
+
+def score_names(scores: pd.DataFrame) -> list[str]:
+    return [column for column in scores if column not in LABEL_COLUMNS]
+
+
+@dataclass
+class Comparisons:
+    """The sets of a split that are compared with each other."""
+
+    split: Split
+
+    @cached_property
+    def samples(self) -> dict[str, Sample]:
+        rows = evaluated_rows(self.split)
+        parts = {str(name): part for name, part in rows.groupby("set", sort=False)}
+        if len(pooled := rows[rows.role == "holdout"].drop_duplicates("id")):
+            parts["semantic"] = pooled
+        return {name: _sample(part) for name, part in parts.items()}
+
+    @cached_property
+    def pairs(self) -> list[tuple[str, str]]:
+        held, foreign = self.split.sets("holdout"), self.split.sets("true_ood")
+        return [
+            *(("test", name) for name in [*held, *(["semantic"] if held else []), *foreign]),
+            *(("semantic", name) for name in foreign if held),
+            *(("val", name) for name in self.split.sets("tuning")),
+        ]
+
+    def detection(self, scores: pd.DataFrame, score: str, known: str, unknown: str) -> dict[str, Estimate]:
+        first, second, values = self.samples[known], self.samples[unknown], scores[score].to_numpy()
+        correct = _correct(scores, first) if known != "semantic" else None
+        return detection_estimates(values[first.rows], values[second.rows], first.units, second.units, correct)
+
+    def estimates(self, scores: pd.DataFrame, details: pd.DataFrame | None, names: list[str]) -> dict[Key, Estimate]:
+        """The classification metrics, and the detection metrics of the scores in `names`."""
+        found, test = {}, self.samples["test"]
+        if (correct := _correct(scores, test)) is not None:
+            rows = None if details is None else details.iloc[test.rows]
+            found = {
+                Key("", "test", "", name): e for name, e in classification_estimates(correct, test.units, rows).items()
+            }
+        for score in names:
+            for pair in self.pairs:
+                found |= {Key(score, *pair, name): e for name, e in self.detection(scores, score, *pair).items()}
+        return found
+
+    def sampled(self, key: Key) -> Sample:
+        """The side whose units an interval is said to sample."""
+        return self.samples[key.known if key.known == "semantic" or not key.unknown else key.unknown]
+
+    def table(self, scores: pd.DataFrame, details: pd.DataFrame | None) -> pd.DataFrame:
+        rows = []
+        for key, estimate in self.estimates(scores, details, score_names(scores)).items():
+            sample = self.sampled(key)
+            rows.append(
+                (*key, estimate.value, *estimate.interval(SCALES.get(key.metric, "rate")), sample.unit, sample.count)
+            )
+        return pd.DataFrame(rows, columns=[*Key._fields, "value", "low", "high", "unit", "units"])
+
+
+def _sample(part: pd.DataFrame) -> Sample:
+    nodes = [lineage[:level] for lineage, level in zip(part.lineage, part.level, strict=True)]
+    numbers = {node: number for number, node in enumerate(sorted(set(nodes)))}
+    if len(numbers) >= MIN_NODES:
+        return Sample(part.index.to_numpy(), np.array([numbers[node] for node in nodes]), "node", len(numbers))
+    keys = [f"group {group}" if group else f"image {key}" for group, key in zip(part.group, part.id, strict=True)]
+    count = len(set(keys))
+    return Sample(part.index.to_numpy(), image_blocks(keys), "image" if count == len(keys) else "group", count)
+
+
+def _correct(scores: pd.DataFrame, sample: Sample) -> NDArray[np.bool_] | None:
+    predicted, true = (scores[column].to_numpy()[sample.rows] for column in ("predicted_lineage", "lineage"))
+    return np.asarray(predicted == true, dtype=bool) if all(predicted) else None

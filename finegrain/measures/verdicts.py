@@ -1,0 +1,31 @@
+"""How good a detector's three-way answers are."""
+
+import pandas as pd
+
+from finegrain.measures.table import evaluated_rows
+from finegrain.splits.manifest import Split
+from finegrain.splits.tree import tree_distance
+
+VERDICTS = ("known", "novel", "foreign")
+
+
+def verdict_table(split: Split, verdicts: pd.DataFrame) -> pd.DataFrame:
+    """Per tested set: the share of each verdict, of answers at exactly the right node, and the mean tree distance.
+
+    The right node is a known image's class, and a held-out image's deepest trained ancestor. `foreign` counts as the
+    root for the distance, and is never the right answer for an image of the main source.
+    """
+    rows = evaluated_rows(split)
+    right = [
+        lineage[: level - 1] if level else lineage for lineage, level in zip(rows.lineage, rows.level, strict=True)
+    ]
+    distance = pd.Series([tree_distance(*pair) for pair in zip(right, verdicts.lineage, strict=True)], dtype=float)
+    exact = (distance == 0) & (verdicts.verdict != "foreign")
+    in_tree = rows.role != "true_ood"
+    rows = rows.assign(
+        **{name: verdicts.verdict == name for name in VERDICTS},
+        fallback_accuracy=exact.astype(float).where(in_tree),
+        tree_distance=distance.where(in_tree),
+    )
+    sets = rows[~rows.set.isin(["val", "tuning"])].groupby("set", sort=False)
+    return sets[[*VERDICTS, "fallback_accuracy", "tree_distance"]].mean().assign(images=sets.size()).reset_index()

@@ -1,0 +1,21 @@
+"""Training methods, one per file."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, SerializeAsAny
+
+from finegrain.files.settings import Registry
+from finegrain.methods.base import Method
+from finegrain.methods.baseline import Baseline
+from finegrain.methods.mixoe import MixOE
+from finegrain.methods.oe import OutlierExposure
+from finegrain.methods.ternary_mixoe import TernaryMixOE
+
+METHODS = Registry[Method]("method", "name", Baseline, OutlierExposure, MixOE, TernaryMixOE)
+
+AnyMethod = Annotated[SerializeAsAny[Method], BeforeValidator(METHODS.parse)]
+
+
+def register_method(method: type[Method]) -> type[Method]:
+    """A class decorator that lets recipes use a `Method` by its name."""
+    return METHODS.register(method)

@@ -1,0 +1,86 @@
+"""What a training method can do. The loop calls these hooks, and knows no method by name."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from numpy.random import Generator
+from torch import Tensor
+
+from finegrain.files.settings import Settings
+from finegrain.images.batches import Batch
+from finegrain.models.inputs import Inputs
+from finegrain.models.network import Blueprint, Network
+from finegrain.models.settings import ModelSettings
+from finegrain.sources.base import Lineage
+
+
+@dataclass(frozen=True)
+class Session:
+    """The training that a hook is called from. It holds known images alone."""
+
+    classes: Sequence[Lineage]
+    train: Inputs
+    train_labels: Tensor
+    val: Inputs
+    val_labels: Tensor
+    batches: Callable[[int], Iterator[Batch]]
+    """The training batches of an epoch."""
+    epochs: int
+    seed: int
+
+
+class Method(Settings):
+    """A way to train. Its fields are its settings in a recipe; `name` needs a default."""
+
+    name: str
+
+    default_scores: ClassVar[tuple[str, ...]] = ("msp", "max_logit", "energy")
+    needs_pixels: ClassVar[bool] = False
+    """Whether a frozen trunk's cached features cannot stand in for the images."""
+    is_convex_on_features: ClassVar[bool] = False
+    """Whether the loss is free of randomness, so that L-BFGS can fit a head to convergence."""
+
+    @property
+    def fits_on_val(self) -> bool:
+        """Whether a hook chooses anything on the validation images."""
+        return False
+
+    @property
+    def outlier_ratio(self) -> float:
+        """How many outliers a batch holds per known image."""
+        return 0
+
+    @property
+    def streams(self) -> int:
+        """How many independently shuffled batches are joined into each one."""
+        return 1
+
+    def model_defaults(self) -> dict[str, Any]:
+        """Keys of the recipe's `model` block that this method gives other defaults."""
+        return {}
+
+    def fault(self, model: ModelSettings, classes: Sequence[Lineage]) -> str | None:
+        """Why the method cannot train this model on these classes, and the fix."""
+        return None
+
+    def build(self, blueprint: Blueprint) -> Network:
+        return blueprint.classifier()
+
+    def start(self, model: Any, session: Session) -> None:
+        """Called once before the first step, and not again on resuming."""
+
+    @abstractmethod
+    def losses(self, model: Any, batch: Batch, rng: Generator) -> dict[str, Tensor]:
+        """Named terms, whose sum is minimised. Each goes into the training history."""
+
+    def after_step(self, model: Any, batch: Batch) -> None:
+        """Called after each update of the weights."""
+
+    def after_epoch(self, model: Any, epoch: int, session: Session) -> bool:
+        """Returns whether parameters were replaced, which restarts the optimiser and the choice of checkpoint."""
+        return False
+
+    def finish(self, model: Any, session: Session) -> None:
+        """Called once, with the chosen checkpoint loaded."""

@@ -1,0 +1,125 @@
+"""Backbones: images from 0 to 1 in, one feature vector each out."""
+
+import hashlib
+from typing import Any, Self
+
+import timm
+import torch
+from safetensors.torch import save
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor, nn
+
+from finegrain.files.errors import InputError, suggest
+from finegrain.models import huggingface
+from finegrain.models.architectures import ARCHITECTURES
+from finegrain.models.settings import ModelSettings
+
+
+class Normalise(nn.Module):
+    """Preprocessing is a layer, so that it travels with the weights."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Any = IMAGENET_DEFAULT_MEAN, std: Any = IMAGENET_DEFAULT_STD) -> None:
+        super().__init__()
+        for name, values in (("mean", mean), ("std", std)):
+            self.register_buffer(name, (torch.ones(3) * torch.tensor(values)).view(1, 3, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
+
+class Backbone(nn.Module):
+    def __init__(self, net: nn.Module, normalise: Normalise, settings: ModelSettings) -> None:
+        super().__init__()
+        self.normalise, self.net, self.settings = normalise, net, settings
+        self.is_frozen = settings.freeze == "all"
+        self._frozen = _freeze(net, settings.freeze)
+        with torch.no_grad():
+            self.width: int = self.eval()(torch.zeros(1, 3, *settings.image_size)).shape[1]
+        self.train()
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.ndim == 2:  # Already the features, from the cache of a frozen backbone.
+            return images
+        features: Tensor = self.net(self.normalise(images))
+        return features
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self._frozen:  # Frozen batch norm keeps its statistics too.
+            module.eval()
+        return self
+
+    def architecture(self) -> dict[str, Any]:
+        return self.net.config if isinstance(self.net, huggingface.Transformer) else {}
+
+    def digest(self) -> str:
+        state = {name: tensor.cpu().contiguous() for name, tensor in self.state_dict().items()}
+        return hashlib.sha256(save(state)).hexdigest()[:32]
+
+
+def build_backbone(settings: ModelSettings, stored: dict[str, Any] | None = None) -> Backbone:
+    """With a `stored` architecture, weights will follow, so nothing is downloaded."""
+    name, pretrained = settings.backbone, settings.pretrained and stored is None
+    statistics: dict[str, Any] = {}
+    try:
+        if name in ARCHITECTURES:
+            net = ARCHITECTURES[name](settings.image_size)
+        elif name.startswith("hf:") and stored:
+            net = huggingface.from_config(stored)
+        elif name.startswith("hf:"):
+            net, statistics = huggingface.from_hub(name.removeprefix("hf:"), pretrained)
+        else:
+            net, statistics = _from_timm(name.removeprefix("timm/"), pretrained, settings)
+    except InputError:
+        raise
+    except Exception as error:  # The hub's clients and the model libraries raise many kinds.
+        raise InputError(
+            f"the backbone '{name}' cannot be loaded ({_first_line(error)}). Check its name and the network, "
+            "or set model.pretrained to false."
+        ) from error
+    try:
+        return Backbone(net, Normalise(**statistics), settings)
+    except InputError:
+        raise
+    except (RuntimeError, AssertionError, ValueError, TypeError) as error:
+        raise InputError(
+            f"the backbone '{name}' cannot take images of {settings.image_size} ({_first_line(error)}). "
+            "Change model.image_size."
+        ) from error
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+
+
+def _from_timm(name: str, pretrained: bool, settings: ModelSettings) -> tuple[nn.Module, dict[str, Any]]:
+    if not timm.is_model(name):
+        raise InputError(f"there is no backbone '{name}'. {suggest(name, [*ARCHITECTURES, *timm.list_models()])}")
+    config = timm.get_pretrained_cfg(name)
+    size = {"img_size": settings.image_size} if config and config.fixed_input_size else {}
+    net = timm.create_model(name, pretrained=pretrained, num_classes=0, **size)
+    return net, {"mean": config.mean, "std": config.std} if config else {}
+
+
+def _freeze(net: nn.Module, stage: str | None) -> list[nn.Module]:
+    """Stop the training of `stage` and of all that is declared before it. Returns those modules."""
+    if stage in (None, "none"):
+        return []
+    if stage == "all":
+        return [net.requires_grad_(False)]
+    root = net.model if isinstance(net, huggingface.Transformer) else net
+    names = [name for name, _ in root.named_modules() if name]
+    if stage not in names:
+        stages = [name for name in names if "." not in name or name.rpartition(".")[2].isdecimal()]
+        raise InputError(f"the backbone has no stage '{stage}' to freeze. {suggest(str(stage), ['all', *stages])}")
+    frozen = []
+    for step in stage.split("."):
+        for parameter in root.parameters(recurse=False):  # A transformer's position embeddings, for one.
+            parameter.requires_grad_(False)
+        children = dict(root.named_children())
+        frozen += list(children.values())[: list(children).index(step)]
+        root = children[step]
+    return [module.requires_grad_(False) for module in [*frozen, root]]

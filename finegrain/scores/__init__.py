@@ -1,0 +1,44 @@
+"""OOD scores, one family per file."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, SerializeAsAny
+
+from finegrain.files.errors import InputError
+from finegrain.files.settings import Registry
+from finegrain.measures.table import LABEL_COLUMNS
+from finegrain.scores import gaussian, geometry, hierarchical, neighbours, odin, shaping, softmax
+from finegrain.scores.base import Score
+
+SCORES = Registry[Score](
+    "score",
+    "name",
+    softmax.MaxSoftmax,
+    softmax.Temperature,
+    softmax.MaxLogit,
+    softmax.Energy,
+    softmax.Entropy,
+    softmax.GeneralisedEntropy,
+    odin.Odin,
+    gaussian.Mahalanobis,
+    gaussian.RelativeMahalanobis,
+    gaussian.MahalanobisPlusPlus,
+    gaussian.Discriminant,
+    neighbours.NearestNeighbour,
+    neighbours.NNGuide,
+    geometry.VirtualLogit,
+    geometry.BoundaryDistance,
+    shaping.ReAct,
+    shaping.Ash,
+    shaping.Scale,
+    hierarchical.PathProbability,
+)
+
+AnyScore = Annotated[SerializeAsAny[Score], BeforeValidator(SCORES.parse)]
+
+
+def register_score(score: type[Score]) -> type[Score]:
+    """A class decorator that lets recipes and `evaluate` use a `Score` by its name."""
+    if (name := score.model_fields["name"].default) in LABEL_COLUMNS:
+        raise InputError(f"{score.__name__}: '{name}' is a column of every scores table. Choose another name.")
+    return SCORES.register(score)

@@ -1,0 +1,31 @@
+"""A trained network on disk, with the architecture that it ended with."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from finegrain.files.errors import InputError
+from finegrain.methods.base import Method
+from finegrain.models.network import Blueprint, Network
+from finegrain.models.settings import ModelSettings
+from finegrain.models.weights import load_tensors, save_tensors
+from finegrain.sources.base import Lineage
+from finegrain.training.loop import on_device, seeded
+
+WEIGHTS = "model.safetensors"
+
+
+def save_network(folder: Path, network: Network) -> None:
+    save_tensors(folder / WEIGHTS, network.state_dict(), network.architecture())
+
+
+def load_network(folder: Path, model: ModelSettings, method: Method, classes: Sequence[Lineage]) -> Network:
+    tensors, architecture = load_tensors(folder / WEIGHTS)
+    try:
+        with seeded(0):
+            network = method.build(Blueprint(model, classes, stored=architecture))
+        network.load_state_dict(tensors)
+    except (RuntimeError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder / WEIGHTS}: these weights do not fit the settings beside them. Restore both."
+        ) from error
+    return on_device(network).eval()
