@@ -1,0 +1,56 @@
+"""Fine-grained out-of-distribution detection for images.
+
+The names in `__all__` are the public interface. Each is imported when it is first used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from finegrain.files.errors import InputError, RunError
+from finegrain.files.version import __version__
+
+if TYPE_CHECKING:
+    from finegrain.methods import register_method
+    from finegrain.methods.base import Method
+    from finegrain.pipeline.deploying import export, predict
+    from finegrain.pipeline.evaluating import evaluate, evaluate_model
+    from finegrain.pipeline.importing import metrics
+    from finegrain.pipeline.reports import report
+    from finegrain.pipeline.running import check, run, train
+    from finegrain.pipeline.shelves import list
+    from finegrain.pipeline.splitting import load_dataset, load_split, split
+    from finegrain.pipeline.starting import init
+    from finegrain.scores import register_score
+    from finegrain.scores.base import Score
+
+_HOMES = {
+    "methods": ["register_method"],
+    "methods.base": ["Method"],
+    "pipeline.deploying": ["export", "predict"],
+    "pipeline.evaluating": ["evaluate", "evaluate_model"],
+    "pipeline.importing": ["metrics"],
+    "pipeline.reports": ["report"],
+    "pipeline.running": ["check", "run", "train"],
+    "pipeline.shelves": ["list"],
+    "pipeline.splitting": ["load_dataset", "load_split", "split"],
+    "pipeline.starting": ["init"],
+    "scores": ["register_score"],
+    "scores.base": ["Score"],
+}
+
+__all__ = [
+    *["split", "train", "evaluate", "report", "run", "metrics", "export", "predict", "init", "check"],
+    *["evaluate_model", "load_split", "load_dataset", "Method", "Score", "register_method", "register_score"],
+    *["InputError", "RunError", "__version__"],
+]  # `list` is public too, but a star import would hide Python's own.
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"finegrain.{home}"), name)
+    raise AttributeError(f"module 'finegrain' has no attribute '{name}'")
+
+
+def __dir__() -> Any:
+    return [*__all__, "list"]

@@ -1,0 +1,68 @@
+"""The command line: it parses arguments, calls the pipeline and prints."""
+
+import errno
+import logging
+import sys
+
+from finegrain.cli.commands import app
+from finegrain.files.errors import InputError, RunError
+
+_FAULTS_SHOWN = 50
+
+
+class _Printer(logging.Handler):
+    """Prints through the console of the progress bars, and each warning once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from finegrain.files.progress import console
+
+        text = record.getMessage()
+        if record.levelno < logging.WARNING:
+            console.print(text)
+        elif text not in self._warned:
+            self._warned.add(text)
+            console.print(f"{record.levelname.lower()}: {text}", style="yellow")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 2 for bad input, and with 1 for work that could not be finished."""
+    log, printer = logging.getLogger("finegrain"), _Printer()
+    log.addHandler(printer)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="finegrain")
+    except InputError as error:
+        more = len(error.faults) - _FAULTS_SHOWN
+        _fail(2, *error.faults[:_FAULTS_SHOWN], *([f"and {more:,} more faults."] if more > 0 else []))
+    except RunError as error:
+        _fail(1, str(error))
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            _fail(1, f"{error.filename or 'The disk'}: {error.strerror}. Free some space, then repeat the command.")
+        _fail(
+            2,
+            f"{error.filename}: {error.strerror}. Check the path and its permissions."
+            if error.filename
+            else str(error),
+        )
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(
+            sign in str(error) for sign in ("out of memory", "allocate memory")
+        ):
+            raise
+        _fail(
+            1,
+            "There is too little memory. Free some and repeat the command, or lower train.batch_size or model.image_size.",
+        )
+    finally:
+        log.removeHandler(printer)
+
+
+def _fail(code: int, *messages: str) -> None:
+    for message in messages:
+        print(f"error: {message}", file=sys.stderr)
+    sys.exit(code)

@@ -1,0 +1,1 @@
+"""Thresholds, verdicts and the exported bundle."""

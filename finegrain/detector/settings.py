@@ -1,0 +1,32 @@
+"""The recipe's `detector` block."""
+
+from pydantic import field_validator
+
+from finegrain.files.settings import Fraction, Settings
+from finegrain.scores import SCORES, AnyScore
+from finegrain.scores.base import Score
+
+
+class DetectorSettings(Settings):
+    novel: AnyScore = SCORES.parse("discriminant")
+    """Tells an unknown class from the known ones."""
+    foreign: AnyScore = SCORES.parse("knn")
+    """Tells an irrelevant picture from both."""
+    accept: Fraction = 0.95
+    """The share of known images that both tests together accept."""
+    sure: Fraction = 0.9
+    """The share of images from outside a node that are not named after it."""
+    calibration: Fraction = 0.5
+    """The share of the validation images that is kept for the thresholds, when the rest chooses something."""
+
+    @field_validator("foreign")
+    @classmethod
+    def _is_a_distance(cls, score: Score) -> Score:
+        if score.reads != ("features",) or score.tune:
+            distances = [name for name in SCORES if SCORES[name].reads == ("features",)]
+            raise ValueError(f"name a feature distance with fixed settings: one of {', '.join(distances)}.")
+        return score
+
+    @property
+    def fits_on_val(self) -> bool:
+        return any(score.fits_on_val or score.tune for score in (self.novel, self.foreign))

@@ -1,0 +1,1 @@
+"""One pass over the images, then every score."""

@@ -1,0 +1,50 @@
+"""A model's outputs on every image of a split. They are computed once, and the scores read them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from finegrain.files.errors import RunError
+from finegrain.models.inputs import model_inputs, outputs_of
+from finegrain.models.network import Network, Outputs
+from finegrain.models.settings import ModelSettings
+from finegrain.models.weights import load_tensors, prefixed, save_tensors, under
+from finegrain.scores.base import Offer, State
+from finegrain.splits.manifest import Split
+
+
+@dataclass(frozen=True)
+class SavedOutputs:
+    outputs: Outputs
+    """One row per manifest row."""
+    head: State
+
+    @staticmethod
+    def compute(network: Network, split: Split, settings: ModelSettings) -> "SavedOutputs":
+        positions, _ = pd.factorize(split.manifest.id)  # Named sets may hold one image twice.
+        inputs = model_inputs(network, split.manifest.drop_duplicates("id"), split.sources, settings)
+        outputs = outputs_of(network, inputs).rows(torch.tensor(positions))
+        if not all(tensor.isfinite().all() for tensor in outputs.values()):
+            raise RunError("The model's outputs are not finite. Its training most likely diverged: lower train.lr.")
+        return SavedOutputs(outputs, head_of(network))
+
+    def offer(self, train_images: int, has_model: bool) -> Offer:
+        provides = {*self.outputs, *(["linear"] if self.head else []), *(["model"] if has_model else [])}
+        features = self.outputs.get("features")
+        if features is not None and features.min() >= 0:
+            provides.add("nonnegative")
+        return Offer(frozenset(provides), 0 if features is None else features.shape[1], train_images)
+
+    def save(self, path: Path) -> None:
+        save_tensors(path, prefixed("outputs", self.outputs) | prefixed("head", self.head))
+
+    @staticmethod
+    def load(path: Path) -> "SavedOutputs":
+        tensors, _ = load_tensors(path)
+        return SavedOutputs(Outputs(under("outputs", tensors)), under("head", tensors))
+
+
+def head_of(network: Network) -> State:
+    return {name: part.cpu() for name, part in zip(("weight", "bias"), network.linear_map() or (), strict=False)}

@@ -1,0 +1,95 @@
+"""Fitting scores on known images, and applying them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from finegrain.evaluation.saved import SavedOutputs
+from finegrain.files.progress import progress
+from finegrain.measures.detection import detection_metrics
+from finegrain.measures.intervals import Floats
+from finegrain.models.inputs import pixel_inputs
+from finegrain.models.network import Network, Outputs
+from finegrain.models.settings import ModelSettings
+from finegrain.scores.base import Known, ModelScore, Offer, Score, State
+from finegrain.splits.manifest import Split
+
+_ROWS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Fitted:
+    score: Score
+    state: State
+
+    def __call__(self, outputs: Outputs) -> Tensor:
+        chunks = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(outputs.logits), _ROWS_AT_ONCE))
+        with torch.no_grad():
+            return torch.cat([self.score.compute(outputs.rows(rows).double(), self.state).double() for rows in chunks])
+
+    def inputs(self, network: Network, images: Tensor) -> Outputs | None:
+        """What a score that runs the model reads in place of the model's outputs."""
+        if not isinstance(self.score, ModelScore):
+            return None
+        return Outputs({name: part.cpu() for name, part in self.score.probe(network, images, self.state).items()})
+
+
+@dataclass
+class Scorer:
+    split: Split
+    saved: SavedOutputs
+    selection: pd.Series
+    """The validation rows that may choose a temperature or a setting."""
+    model: tuple[Callable[[], Network], ModelSettings] | None
+    """Loads the network, for the scores that run it."""
+
+    @cached_property
+    def known(self) -> Known:
+        labels, is_train = torch.tensor(self.split.labels()), self.split.manifest.set == "train"
+        train, val = self.outputs(is_train).double(), self.outputs(self.selection).double()
+        train_labels, val_labels = labels[is_train.tolist()], labels[self.selection.tolist()]
+        return Known(train, train_labels, val, val_labels, self.split.classes, self.saved.head)
+
+    @property
+    def offer(self) -> Offer:
+        return self.saved.offer(int((self.split.manifest.set == "train").sum()), self.model is not None)
+
+    def outputs(self, rows: pd.Series) -> Outputs:
+        return self.saved.outputs.rows(torch.tensor(rows.to_numpy()))
+
+    def fit(self, score: Score) -> Fitted:
+        """Of the settings under `tune`, those that best tell the tuning hold-outs from validation images."""
+        if not score.tune:
+            return Fitted(score, score.fit(self.known))
+
+        def auroc(fitted: Fitted) -> float:
+            sides = [self.values(fitted, rows) for rows in (self.selection, self.split.manifest.role == "tuning")]
+            return detection_metrics(*sides)["auroc"] if np.isfinite(np.concatenate(sides)).all() else 0.0
+
+        return max(map(self.fit, score.candidates()), key=auroc)
+
+    def values(self, fitted: Fitted, rows: pd.Series) -> Floats:
+        if not isinstance(fitted.score, ModelScore) or self.model is None:
+            return fitted(self.outputs(rows)).numpy()
+        network, parts = self.model[0]().eval(), []
+        inputs = pixel_inputs(self.split.manifest[rows], self.split.sources, self.model[1])
+        with progress(f"Scoring with {fitted.score.name}", len(inputs)) as advance:
+            for images in inputs.batches(network.device):
+                parts.append(fitted(fitted.inputs(network, images) or Outputs()))
+                advance(len(images))
+        return torch.cat(parts).numpy()
+
+
+def score_faults(score: Score, offer: Offer, split: Split, at: str) -> list[str]:
+    if score.tune and not split.sets("tuning"):
+        return [
+            f"{at}: '{score.name}' has settings to tune, and the hierarchy has no `tuning` hold-outs to choose them "
+            "on. Add some, or fix the settings."
+        ]
+    reason = next(filter(None, (candidate.refusal(offer) for candidate in score.candidates())), None)
+    return [f"{at}: '{score.name}' does not suit this model: {reason}. Choose another score."] if reason else []

@@ -1,0 +1,1 @@
+"""One public function per command, and the recipe that they follow."""

@@ -1,0 +1,95 @@
+"""One run, decided in full before any training."""
+
+import inspect
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from finegrain.detector.calibration import shortage, validation_roles
+from finegrain.files.digests import digest
+from finegrain.pipeline.recipe import Recipe
+from finegrain.splits.manifest import Split
+from finegrain.splits.outliers import Pool
+from finegrain.training.data import TrainingJob
+
+
+@dataclass
+class Plan:
+    recipe: Recipe
+    """With this run's own seed and draw."""
+    split: Split
+    pool: Pool | None
+    init: "Plan | None"
+
+    @property
+    def folder_name(self) -> str:
+        name = re.sub(r"[^\w.+-]+", "-", self.recipe.name).strip("-.") or "run"
+        repeat = (("seed", self.recipe.seed), ("draw", self.recipe.draw))
+        return name + "".join(f"-{what}{number}" for what, number in repeat if number)
+
+    @property
+    def chooses_on_val(self) -> bool:
+        train = self.recipe.train
+        own = (train.checkpoint == "best" and train.epochs > 1) or self.recipe.method.fits_on_val
+        return own or bool(self.init and self.init.chooses_on_val)
+
+    @cached_property
+    def roles(self) -> tuple[pd.Series, pd.Series]:
+        """The validation rows that choose, and those that calibrate the detector."""
+        detector = self.recipe.detector
+        return validation_roles(
+            self.split, detector.calibration if self.chooses_on_val or detector.fits_on_val else None
+        )
+
+    def job(self) -> TrainingJob:
+        recipe = self.recipe
+        outliers = (self.pool.images, recipe.outliers.source) if self.pool and recipe.outliers else None
+        return TrainingJob(self.split, self.roles[0], outliers, recipe.model, recipe.method, recipe.train, recipe.seed)
+
+    @cached_property
+    def family(self) -> str:
+        """What the repeats of one recipe over seeds and draws have in common."""
+        recipe, outliers = self.recipe, self.recipe.outliers
+        return digest(
+            [recipe.model.dump(), recipe.method.dump(), recipe.train.dump("workers"), _own_code(recipe.method)],
+            [outliers.source.dump("root"), outliers.exclude] if outliers else None,
+            recipe.detector.calibration if self.chooses_on_val else None,
+            self.init and self.init.family,
+        )
+
+    @cached_property
+    def training_key(self) -> str:
+        """Two plans with one key train the same weights."""
+        pool, init = self.pool and self.pool.fingerprint, self.init and self.init.training_key
+        selection = self.split.manifest.id[self.roles[0]].tolist() if self.chooses_on_val else None
+        return digest(self.family, self.recipe.seed, self.split.fingerprint, selection, pool, init)
+
+    def resolved(self) -> dict[str, Any]:
+        """The recipe as a run stores it, which trains the same run again."""
+        data = self.recipe.dump("extends", "compare", "seeds", "draws", "init", "hierarchy")
+        init = self.init and {
+            k: v
+            for k, v in self.init.resolved().items()
+            if k in ("name", "model", "method", "outliers", "train", "init")
+        }
+        head = {"version": data["version"], "name": data["name"], "hierarchy": "split/hierarchy.yaml"}
+        return head | data | {"init": init}
+
+    def warnings(self) -> list[str]:
+        found = [
+            *(self.init.pool.warnings if self.init and self.init.pool else []),
+            *(self.pool.warnings if self.pool else []),
+        ]
+        return found + list(filter(None, [shortage(int(self.roles[1].sum()), self.recipe.detector.accept)]))
+
+
+def _own_code(method: object) -> str | None:
+    """A user's method is another method once its code changes."""
+    if not type(method).__module__.startswith("finegrain."):
+        with suppress(OSError, TypeError):
+            return digest(inspect.getsource(type(method)))
+    return None

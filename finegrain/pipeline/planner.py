@@ -1,0 +1,160 @@
+"""Checking recipes against their data and their models, so that every fault shows before any training."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+
+from finegrain.evaluation.saved import SavedOutputs, head_of
+from finegrain.evaluation.scorer import score_faults
+from finegrain.files.digests import digest
+from finegrain.files.errors import Faults, InputError
+from finegrain.files.locations import PathLike, find_yaml
+from finegrain.images.augment import Augmenter
+from finegrain.models.network import Blueprint, Classifier, Network
+from finegrain.pipeline.plan import Plan
+from finegrain.pipeline.reading import Overrides, RecipeFile, read_recipes
+from finegrain.sources.base import Lineage
+from finegrain.splits.build import Survey, build_split, survey
+from finegrain.splits.hierarchy import load_hierarchy
+from finegrain.splits.manifest import Split
+from finegrain.splits.outliers import Pool, build_pool, read_outliers
+from finegrain.training.loop import seeded
+
+T = TypeVar("T")
+
+
+def plan_runs(
+    recipes: Sequence[PathLike], data: PathLike | None, overrides: Overrides, download: bool, faults: Faults
+) -> list[Plan]:
+    """The plans hold only if `faults` stays empty."""
+    planner = _Planner(data, download, faults)
+    return [plan for file in read_recipes(recipes, data, overrides, faults) for plan in planner.plans(file)]
+
+
+class _Planner:
+    def __init__(self, data: PathLike | None, download: bool, faults: Faults) -> None:
+        self.data, self.download, self.faults = data, download, faults
+        self._done: dict[str, Any] = {}
+
+    def _once(self, key: Any, work: Callable[[], T]) -> T | None:
+        """Recipes share their hierarchies, outliers and models. None stands for work that met a fault."""
+        if (name := digest(key)) not in self._done:
+            self._done[name] = None
+            with self.faults.collect():
+                self._done[name] = work()
+        return self._done[name]
+
+    def plans(self, file: RecipeFile) -> list[Plan]:
+        recipe, plans = file.recipe, []
+        surveyed = None
+        with self.faults.collect():
+            surveyed = self._survey(file)
+        repeats = recipe.repeats()
+        if surveyed and not surveyed[0].file.hierarchy.is_sampled and any(draw for _, draw in repeats):
+            self.faults.add(
+                f"{file.document.at('draws' if recipe.draws != 1 else 'draw')}: the hierarchy names its hold-outs, so "
+                "every draw would be the same. Sample them, as in `holdout: {variant: {sample: 3}}`."
+            )
+            repeats = repeats[:1]
+        for seed, draw in repeats if surveyed else []:
+            assert surveyed
+            if split := self._split(*surveyed, draw):
+                shared = {"seed": seed, "draw": draw, "detector": recipe.detector}
+                plans.append(self._plan(file, shared, split, surveyed[0]))
+        self._check(file, plans[0].split if plans else None, is_init=False)
+        return plans
+
+    def _survey(self, file: RecipeFile) -> tuple[Survey, list[str]] | None:
+        document, name = file.document, file.recipe.hierarchy
+        if not name:
+            raise InputError(f"{document.at('hierarchy')}: name a hierarchy file, or one from `finegrain list`.")
+        path = find_yaml(name, "hierarchies", document.place("hierarchy").file, document.at("hierarchy"))
+
+        def read() -> tuple[Survey, list[str]]:
+            own = Faults()
+            try:
+                return survey(load_hierarchy(path, self.data, own), self.download, own), own.found
+            finally:
+                self.faults.add(*own.found)
+
+        return self._once(str(path.resolve()), read)
+
+    def _split(self, found: Survey, known_faults: list[str], draw: int) -> Split | None:
+        own = Faults()
+        own.add(*known_faults)
+        return self._once((id(found), draw), lambda: build_split(found, draw, own))
+
+    def _plan(self, file: RecipeFile, shared: dict[str, Any], split: Split, found: Survey) -> Plan:
+        init = file.init and self._plan(file.init, shared, split, found)
+        plan = Plan(file.recipe.model_copy(update=shared), split, self._pool(file, split, found), init)
+        if reason := file.recipe.method.fault(file.recipe.model, split.classes):
+            self.faults.add(f"{file.document.at('method')}: {reason}")
+        return plan
+
+    def _outliers(self, file: RecipeFile) -> Any:
+        outliers = file.recipe.outliers
+        return outliers and self._once(outliers.dump(), lambda: read_outliers(outliers, file.document, self.download))
+
+    def _pool(self, file: RecipeFile, split: Split, found: Survey) -> Pool | None:
+        if not (read := self._outliers(file)):
+            return None
+        return self._once(
+            (id(read), id(split)), lambda: build_pool(read[0], read[1], split, found, file.document.at("outliers"))
+        )
+
+    def _check(self, file: RecipeFile, split: Split | None, is_init: bool) -> None:
+        recipe, document = file.recipe, file.document
+        if file.init:
+            self._check(file.init, split, is_init=True)
+        self._outliers(file)
+        if reason := Augmenter(recipe.train.augment, recipe.model.image_size).fault(recipe.model.stored_size):
+            self.faults.add(f"{document.at('train', 'augment')}: {reason}. Change the steps.")
+        if recipe.train.optimizer == "lbfgs" and (
+            recipe.model.freeze != "all" or not recipe.method.is_convex_on_features or recipe.train.augment
+        ):
+            self.faults.add(
+                f"{document.at('train', 'optimizer')}: lbfgs fits a head on fixed features, so it needs model.freeze: all, "
+                "no augmentation, and a method such as baseline or oe. Use adamw."
+            )
+        classes = split.classes if split else [(str(number),) for number in range(100)]
+        if is_init or recipe.method.fault(recipe.model, classes):
+            return
+        key = [[link.recipe.model.dump(), link.recipe.method.dump()] for link in (file, file.init) if link]
+        sample = self._once(key, lambda: _sample_outputs(file, classes))
+        if sample and split:
+            offer = sample.offer(int((split.manifest.set == "train").sum()), has_model=True)
+            for index, score in enumerate(recipe.scores):
+                self.faults.add(*score_faults(score, offer, split, document.at("scores", index)))
+            for role in ("novel", "foreign"):
+                self.faults.add(
+                    *score_faults(getattr(recipe.detector, role), offer, split, document.at("detector", role))
+                )
+
+
+def _sample_outputs(file: RecipeFile, classes: Sequence[Lineage]) -> SavedOutputs:
+    """The untrained network's outputs on noise, which show what it can offer a score."""
+    with seeded(0), torch.no_grad():
+        network = _build(file, classes).eval()
+        return SavedOutputs(network(torch.rand(2, 3, *file.recipe.model.image_size)), head_of(network))
+
+
+def _build(file: RecipeFile, classes: Sequence[Lineage]) -> Network:
+    recipe, at = file.recipe, file.document.at("init")
+    init = file.init and _build(file.init, classes)
+    if init is not None and not isinstance(init, Classifier):
+        raise InputError(
+            f"{at}: its method trains no plain classifier to start from. Name a recipe such as a baseline."
+        )
+    if file.init and (theirs := file.init.recipe.model.backbone) != recipe.model.backbone:
+        raise InputError(
+            f"{at}: it trains a {theirs}, and this recipe a {recipe.model.backbone}. Give both one backbone."
+        )
+    try:
+        return recipe.method.build(Blueprint(recipe.model, classes, init=init))
+    except InputError as error:
+        raise InputError(*(f"{file.document.at('model')}: {fault}" for fault in error.faults)) from error
+    except RuntimeError as error:
+        if init is None:
+            raise
+        raise InputError(f"{at}: its weights do not fit this model. Give both one `model` block.") from error

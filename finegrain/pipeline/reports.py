@@ -1,0 +1,5 @@
+from pathlib import Path
+
+
+def report(runs, out, **k):
+    return Path(out)
