@@ -18,6 +18,7 @@ def predictions(split: Split, saved: SavedOutputs) -> tuple[pd.DataFrame, pd.Dat
     truth = one_hot(labels.clamp_min(0), len(split.classes))
     details = {
         "confidence": log_p.amax(dim=1).exp(),
+        "correct": outputs.logits.argmax(dim=1) == labels,
         "nll": (-log_p * truth).sum(dim=1).masked_fill(labels < 0, torch.nan),
         "brier": (log_p.exp() - truth).square().sum(dim=1).masked_fill(labels < 0, torch.nan),
     }

@@ -1,6 +1,7 @@
 """Where shipped files, data and caches are."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +13,11 @@ Shelf = Literal["hierarchies", "recipes"]
 PathLike = str | os.PathLike[str]
 
 _PACKAGE = Path(__file__).resolve().parents[1]
+
+
+def several(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
+    """Lets a caller pass one path without a list."""
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 def cache_folder() -> Path:

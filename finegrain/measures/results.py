@@ -87,7 +87,7 @@ class Run(os.PathLike[str]):
 
     def warnings(self) -> list[str]:
         found = [*self.split.warnings, *self.info.get("warnings", [])]
-        distinct = self.scores.drop_duplicates("id")
+        distinct = self.scores.drop_duplicates("id").dropna()
         for name in score_names(self.scores):
             tied = distinct[name].value_counts().iloc[0]
             if tied == len(distinct):

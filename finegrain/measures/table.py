@@ -74,6 +74,10 @@ class Comparisons:
             *(("val", name) for name in self.split.sets("tuning")),
         ]
 
+    def can_tune(self, scores: pd.DataFrame) -> bool:
+        """Scores that were made elsewhere may leave the validation and tuning images out."""
+        return "tuning" in self.samples and bool(scores[score_names(scores)].notna().all(axis=None))
+
     def detection(self, scores: pd.DataFrame, score: str, known: str, unknown: str) -> dict[str, Estimate]:
         first, second, values = self.samples[known], self.samples[unknown], scores[score].to_numpy()
         correct = _correct(scores, first) if known != "semantic" else None
@@ -87,8 +91,9 @@ class Comparisons:
             found = {
                 Key("", "test", "", name): e for name, e in classification_estimates(correct, test.units, rows).items()
             }
+        pairs = [pair for pair in self.pairs if pair[0] != "val" or self.can_tune(scores)]
         for score in names:
-            for pair in self.pairs:
+            for pair in pairs:
                 found |= {Key(score, *pair, name): e for name, e in self.detection(scores, score, *pair).items()}
         return found
 

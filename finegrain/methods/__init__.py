@@ -7,11 +7,28 @@ from pydantic import BeforeValidator, SerializeAsAny
 from finegrain.files.settings import Registry
 from finegrain.methods.base import Method
 from finegrain.methods.baseline import Baseline
+from finegrain.methods.diversified import A2D, HDR, DivDis
+from finegrain.methods.ensemble import DeepEnsemble
+from finegrain.methods.mc_dropout import MonteCarloDropout
 from finegrain.methods.mixoe import MixOE
 from finegrain.methods.oe import OutlierExposure
+from finegrain.methods.split_ensemble import SplitEnsemble
 from finegrain.methods.ternary_mixoe import TernaryMixOE
 
-METHODS = Registry[Method]("method", "name", Baseline, OutlierExposure, MixOE, TernaryMixOE)
+METHODS = Registry[Method](
+    "method",
+    "name",
+    Baseline,
+    OutlierExposure,
+    MixOE,
+    TernaryMixOE,
+    SplitEnsemble,
+    DeepEnsemble,
+    HDR,
+    A2D,
+    DivDis,
+    MonteCarloDropout,
+)
 
 AnyMethod = Annotated[SerializeAsAny[Method], BeforeValidator(METHODS.parse)]
 

@@ -57,8 +57,8 @@ class Method(Settings):
         """How many independently shuffled batches are joined into each one."""
         return 1
 
-    def model_defaults(self) -> dict[str, Any]:
-        """Keys of the recipe's `model` block that this method gives other defaults."""
+    def model_defaults(self, has_weights: bool) -> dict[str, Any]:
+        """Other defaults for the recipe's `model` block. `has_weights`: the backbone is pretrained or an init's."""
         return {}
 
     def fault(self, model: ModelSettings, classes: Sequence[Lineage]) -> str | None:

@@ -35,10 +35,15 @@ class Backbone(nn.Module):
         super().__init__()
         self.normalise, self.net, self.settings = normalise, net, settings
         self.is_frozen = settings.freeze == "all"
-        self._frozen = _freeze(net, settings.freeze)
+        self._frozen = _freeze(self.root, settings.freeze)
         with torch.no_grad():
             self.width: int = self.eval()(torch.zeros(1, 3, *settings.image_size)).shape[1]
         self.train()
+
+    @property
+    def root(self) -> nn.Module:
+        """The module that the names of stages start from."""
+        return self.net.model if isinstance(self.net, huggingface.Transformer) else self.net
 
     def forward(self, images: Tensor) -> Tensor:
         if images.ndim == 2:  # Already the features, from the cache of a frozen backbone.
@@ -104,22 +109,34 @@ def _from_timm(name: str, pretrained: bool, settings: ModelSettings) -> tuple[nn
     return net, {"mean": config.mean, "std": config.std} if config else {}
 
 
-def _freeze(net: nn.Module, stage: str | None) -> list[nn.Module]:
-    """Stop the training of `stage` and of all that is declared before it. Returns those modules."""
-    if stage in (None, "none"):
-        return []
-    if stage == "all":
-        return [net.requires_grad_(False)]
-    root = net.model if isinstance(net, huggingface.Transformer) else net
+def walk_to(
+    root: nn.Module, stage: str, purpose: str, others: list[str]
+) -> tuple[list[nn.Module], nn.Module, list[tuple[str, nn.Module]]]:
+    """The modules that are declared before the named stage, the stage, and those after it with their names."""
     names = [name for name, _ in root.named_modules() if name]
     if stage not in names:
         stages = [name for name in names if "." not in name or name.rpartition(".")[2].isdecimal()]
-        raise InputError(f"the backbone has no stage '{stage}' to freeze. {suggest(str(stage), ['all', *stages])}")
-    frozen = []
+        raise InputError(f"the backbone has no stage '{stage}' to {purpose}. {suggest(stage, [*others, *stages])}")
+    before: list[nn.Module] = []
+    after: list[tuple[str, nn.Module]] = []
+    prefix = ""
     for step in stage.split("."):
-        for parameter in root.parameters(recurse=False):  # A transformer's position embeddings, for one.
-            parameter.requires_grad_(False)
-        children = dict(root.named_children())
-        frozen += list(children.values())[: list(children).index(step)]
-        root = children[step]
-    return [module.requires_grad_(False) for module in [*frozen, root]]
+        children = list(root.named_children())
+        place = [name for name, _ in children].index(step)
+        before += [child for _, child in children[:place]]
+        after = [(prefix + name, child) for name, child in children[place + 1 :]] + after
+        root, prefix = children[place][1], f"{prefix}{step}."
+    return before, root, after
+
+
+def _freeze(root: nn.Module, stage: str | None) -> list[nn.Module]:
+    """Stop the training of `stage` and of all that is declared before it. Returns those modules."""
+    if stage is None or stage == "none":
+        return []
+    if stage == "all":
+        return [root.requires_grad_(False)]
+    before, last, after = walk_to(root, stage, "freeze", ["all"])
+    root.requires_grad_(False)  # This takes in loose parameters too, such as position embeddings.
+    for _, module in after:
+        module.requires_grad_(True)
+    return [*before, last]

@@ -12,6 +12,7 @@ class Standardise(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
+        self.is_fixed = False
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("std", torch.ones(width))
 

@@ -12,6 +12,9 @@ from finegrain.models.heads import LinearHead
 from finegrain.models.settings import ModelSettings
 from finegrain.sources.base import Lineage
 
+MAX_WIDTH = 8192
+"""The most features whose covariance is still practical."""
+
 
 class Outputs(dict[str, Tensor]):
     """A model's outputs by name, each with one row per image."""
@@ -102,4 +105,5 @@ class Blueprint:
         classifier = Classifier(self.backbone(), len(self.classes))
         if self.init is not None:
             classifier.head.load_state_dict(self.init.head.state_dict())
+            classifier.head.standardise.is_fixed = True
         return classifier

@@ -12,6 +12,7 @@ from finegrain.files.errors import Faults, InputError
 from finegrain.files.locations import PathLike, data_folder, find_yaml
 from finegrain.files.settings import as_list, validate
 from finegrain.methods import METHODS
+from finegrain.models.settings import ModelSettings
 from finegrain.pipeline.recipe import Recipe
 from finegrain.scores import SCORES
 
@@ -133,7 +134,8 @@ def _resolve(
         if isinstance(given, dict) and "image_size" in given:
             del model_defaults["resize"]
     with suppress(ValueError):  # Validation reports it.
-        model_defaults |= METHODS.parse(document.data.get("method", "baseline")).model_defaults()
+        has_weights = bool(init) or ModelSettings.model_validate(document.data.get("model", {})).pretrained
+        model_defaults |= METHODS.parse(document.data.get("method", "baseline")).model_defaults(has_weights)
     if model_defaults:
         document = Document({"model": model_defaults}, {}).overlaid(document)
 

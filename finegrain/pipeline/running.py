@@ -5,7 +5,7 @@ from pathlib import Path
 
 from finegrain.files.documents import read_document
 from finegrain.files.errors import Faults, InputError, RunError
-from finegrain.files.locations import PathLike, find_yaml, shipped
+from finegrain.files.locations import PathLike, find_yaml, several, shipped
 from finegrain.files.progress import log
 from finegrain.files.stored import check_output, check_writable, holds
 from finegrain.measures.results import Run
@@ -13,8 +13,8 @@ from finegrain.pipeline.execution import execute
 from finegrain.pipeline.plan import Plan
 from finegrain.pipeline.planner import plan_runs
 from finegrain.pipeline.reading import Overrides
-from finegrain.pipeline.reports import report
 from finegrain.pipeline.splitting import make_split
+from finegrain.reporting.page import write_report
 
 Repeats = int | str | Sequence[int] | None
 
@@ -22,7 +22,7 @@ Repeats = int | str | Sequence[int] | None
 def check(files: PathLike | Sequence[PathLike], *, data: PathLike | None = None, set: Overrides = ()) -> str:
     """Validate recipes or hierarchies against their data and models, without training. Returns a summary."""
     faults, recipes, lines = Faults(), [], []
-    for reference in _several(files):
+    for reference in several(files):
         with faults.collect():
             if _is_hierarchy(reference):
                 lines.append(make_split(reference, data, 0, download=False).summary())
@@ -73,8 +73,8 @@ def run(
         overrides: Overrides = {**set, **repeats}
     else:
         texts = {key: value if isinstance(value, int | str) else list(value) for key, value in repeats.items()}
-        overrides = [*_several(set), *(f"{key}={text}" for key, text in texts.items())]
-    plans = _by_folder(plan_runs(_several(recipes), data, overrides, download, faults), folder / "runs", faults)
+        overrides = [*several(set), *(f"{key}={text}" for key, text in texts.items())]
+    plans = _by_folder(plan_runs(several(recipes), data, overrides, download, faults), folder / "runs", faults)
     is_sound = not faults.found
     with faults.collect():
         check_writable(folder)
@@ -95,14 +95,10 @@ def run(
             log.error("%s failed: %s", place.name, error)
             failures[place] = f"{place.name} failed and is not in the report: {error}"
     if finished := [place for place in plans if place not in failures]:
-        page = report(finished, folder / "report", gallery=gallery, notes=list(failures.values()))
+        page = write_report(list(map(Run.open, finished)), folder / "report", gallery, list(failures.values()))
     if failures:
         raise RunError("\n".join(failures.values()))
     return page
-
-
-def _several(files: PathLike | Sequence[PathLike]) -> list:
-    return list(files) if isinstance(files, Sequence) and not isinstance(files, str) else [files]
 
 
 def _is_hierarchy(reference: PathLike) -> bool:

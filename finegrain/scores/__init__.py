@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, SerializeAsAny
 from finegrain.files.errors import InputError
 from finegrain.files.settings import Registry
 from finegrain.measures.table import LABEL_COLUMNS
-from finegrain.scores import gaussian, geometry, hierarchical, neighbours, odin, shaping, softmax
+from finegrain.scores import gaussian, geometry, hierarchical, members, neighbours, odin, shaping, softmax
 from finegrain.scores.base import Score
 
 SCORES = Registry[Score](
@@ -32,6 +32,10 @@ SCORES = Registry[Score](
     shaping.Ash,
     shaping.Scale,
     hierarchical.PathProbability,
+    members.SubtaskConfidence,
+    members.MutualInformation,
+    members.LogitVariance,
+    members.PredictiveDiversity,
 )
 
 AnyScore = Annotated[SerializeAsAny[Score], BeforeValidator(SCORES.parse)]

@@ -6,11 +6,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from finegrain.models.network import Outputs
+from finegrain.models.network import MAX_WIDTH, Outputs
 from finegrain.scores.base import Known, Offer, Score, State, unit_length
 
 Shrinkage = Annotated[float, Field(ge=0, le=1)]
-MAX_WIDTH = 8192
 
 
 def class_means(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

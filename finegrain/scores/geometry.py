@@ -4,9 +4,8 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from finegrain.models.network import Outputs
+from finegrain.models.network import MAX_WIDTH, Outputs
 from finegrain.scores.base import Known, Offer, Score, State, head_logits
-from finegrain.scores.gaussian import MAX_WIDTH
 
 
 def _length(vectors: Tensor) -> Tensor:

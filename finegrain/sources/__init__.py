@@ -10,10 +10,13 @@ from finegrain.sources.celeba import CelebA
 from finegrain.sources.fgvc_aircraft import FgvcAircraft
 from finegrain.sources.folder import Folder
 from finegrain.sources.hub import Hub
+from finegrain.sources.idx import Idx
 from finegrain.sources.ship_rs_imagenet import ShipRSImageNet
 from finegrain.sources.silhouettes import Silhouettes
 from finegrain.sources.table import LabelTable
 
-SOURCES = Registry[Source]("source", "kind", CelebA, FgvcAircraft, Folder, Hub, LabelTable, ShipRSImageNet, Silhouettes)
+SOURCES = Registry[Source](
+    "source", "kind", CelebA, FgvcAircraft, Folder, Hub, Idx, LabelTable, ShipRSImageNet, Silhouettes
+)
 
 AnySource = Annotated[SerializeAsAny[Source], BeforeValidator(SOURCES.parse)]

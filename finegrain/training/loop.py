@@ -61,10 +61,10 @@ def train_network(job: TrainingJob, init: Classifier | None, checkpoint_path: Pa
             network.load_state_dict(state.weights)
         session, steps = open_session(job, network)
         if not state.history:
-            if network.frozen_trunk() and init is None:
+            if network.frozen_trunk():
                 _standardise(network, session)
             method.start(network, session)
-    optimizer = build_optimizer(network, settings)
+    optimizer = build_optimizer(on_device(network), settings)
     state.restore(optimizer)
 
     with progress("Training", settings.epochs * steps) as advance:
@@ -89,7 +89,7 @@ def train_network(job: TrainingJob, init: Classifier | None, checkpoint_path: Pa
                         "Lower train.lr, or set train.clip_norm, and train into a new folder."
                     )
                 if method.after_epoch(network, epoch, session):
-                    optimizer, state.chosen_epoch = build_optimizer(network, settings), 0
+                    optimizer, state.chosen_epoch = build_optimizer(on_device(network), settings), 0
             row = {"epoch": epoch + 1, "lr": lr, "loss": sum(terms.values()), **terms, **_validate(network, session)}
             state.history.append(row | {"seconds": time.perf_counter() - started})
             # Of equally accurate epochs the later wins, as it has had more of the method's training.
@@ -145,7 +145,7 @@ def _step(
 def _standardise(network: Network, session: Session) -> None:
     features = torch.cat(list(session.train.batches(network.device)))
     for module in network.modules():
-        if isinstance(module, Standardise):
+        if isinstance(module, Standardise) and not module.is_fixed:
             module.fit(features)
 
 

@@ -4,5 +4,15 @@ version: 1
 hierarchy: aircraft-sample
 model: {backbone: resnet18, pretrained: true, image_size: [96, 144]}
 method: baseline
-train: {epochs: 12, batch_size: 32, optimizer: adamw, lr: 1e-3}
+train:
+  epochs: 18
+  batch_size: 32
+  optimizer: adamw
+  lr: 1.5e-3
+  augment:
+    - {name: HorizontalFlip}
+    - {name: Affine, scale: [0.9, 1.25], keep_ratio: true, translate_percent: [-0.06, 0.06], border_mode: 1, p: 1}
+    - {name: RandomBrightnessContrast}
+  # 91 validation images are too few to rank the epochs and to set the detector's thresholds too.
+  checkpoint: last
 seed: 0

@@ -1,0 +1,133 @@
+"""`export` and `predict`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from finegrain.detector.bundle import Detector
+from finegrain.detector.calibration import fit_rule, shortage, validation_roles
+from finegrain.detector.graph import write_onnx
+from finegrain.detector.settings import DetectorSettings
+from finegrain.evaluation.scorer import score_faults
+from finegrain.files.atomic import atomic_path
+from finegrain.files.documents import Document, Place
+from finegrain.files.errors import Faults, InputError
+from finegrain.files.locations import PathLike, several
+from finegrain.files.pictures import PictureError, find_pictures, in_threads
+from finegrain.files.progress import log, progress
+from finegrain.files.settings import validate
+from finegrain.files.stored import check_output, check_writable
+from finegrain.files.tables import write_csv
+from finegrain.measures.results import Run
+from finegrain.models.inputs import batch_size_for
+from finegrain.pipeline.evaluating import reopen
+from finegrain.splits.tree import path_of
+
+
+def export(
+    run: PathLike, out: PathLike, *, onnx: bool = False, novel: str | None = None, accept: float | None = None
+) -> Path:
+    """Write a run's detector. `novel` and `accept` replace those of the recipe's `detector` block."""
+    opened, folder, faults = Run.open(Path(run)), Path(out), Faults()
+    scorer, recipe = reopen(opened)
+    if recipe is None or scorer.model is None:
+        raise InputError(f"{run}: finegrain did not train this run, so it lacks the model. Export a trained run.")
+    changes = {key: value for key, value in (("novel", novel), ("accept", accept)) if value is not None}
+    settings = validate(DetectorSettings, Document(recipe.detector.dump() | changes, {(): Place("export")}), faults)
+    faults.add(*score_faults(settings.novel, scorer.offer, opened.split, "--novel"))
+    with faults.collect():
+        check_output(folder, "detector", opened.info["key"])
+    faults.raise_any()
+
+    is_divided = opened.info["chose_on_val"] or settings.fits_on_val
+    selection, calibrates = validation_roles(opened.split, settings.calibration if is_divided else None)
+    if not (images := int(calibrates.sum())):
+        raise InputError(
+            f"{run}: no validation image is left to set thresholds on. Raise val_fraction, and train again."
+        )
+    if warning := shortage(images, settings.accept):
+        log.warning("%s", warning)
+    rule = fit_rule(replace(scorer, selection=selection), settings, calibrates)
+    detector = Detector(scorer.model[0](), recipe.model, recipe.method, rule, opened.split.hierarchy.source.banner)
+    about = {
+        "key": opened.info["key"],
+        "name": opened.info["name"],
+        "levels": opened.split.hierarchy.levels,
+        "accept": settings.accept,
+        "calibration_images": images,
+        "trained_on_boxes": bool(opened.split.manifest.box[calibrates].notna().any()),
+        "warnings": [warning] if warning else [],
+    }
+    with atomic_path(folder) as scratch:
+        detector.save(scratch, about)
+        if onnx:
+            noise = torch.rand(3, 3, *recipe.model.image_size, generator=torch.Generator().manual_seed(0))
+            write_onnx(detector, scratch / "detector.onnx", noise)
+    if not onnx:
+        (folder / "detector.onnx").unlink(missing_ok=True)  # It would hold the thresholds of an earlier export.
+    return folder
+
+
+def predict(
+    detector: PathLike, images: PathLike | Sequence[PathLike], out: PathLike | None = None, *, banner: int | None = None
+) -> pd.DataFrame:
+    """Each image's verdict. `banner` rows are cut off its foot: by default, as many as in training."""
+    faults, paths = Faults(), []
+    for given in map(Path, several(images)):
+        found = list(find_pictures(given)) if given.is_dir() else [given] if given.is_file() else []
+        paths += found
+        if not found:
+            faults.add(f"{given}: there is no image here. Name image files, or folders that hold some.")
+    with faults.collect():
+        if out is not None:
+            _check_table(Path(out))
+    with faults.collect():
+        loaded = Detector.load(Path(detector))
+    faults.raise_any()
+
+    def read(path: Path) -> NDArray[np.uint8] | None:
+        try:
+            return loaded.pixels(path.read_bytes(), banner)
+        except (PictureError, OSError) as error:
+            faults.add(f"{path}: the image is broken ({error}). Restore it, or move it away.")
+            return None
+
+    pictures, parts = in_threads(read, paths), []
+    with progress("Predicting", len(paths)) as advance:
+        while batch := list(islice(pictures, batch_size_for(loaded.model.image_size, loaded.network.device))):
+            if not faults.found:
+                parts.append(loaded.judge([picture for picture in batch if picture is not None]))
+            advance(len(batch))
+    faults.raise_any()
+    if not parts:
+        raise InputError("Name at least one image, or a folder of images.")
+    table = pd.concat(parts, ignore_index=True)
+    table.insert(0, "path", [str(path).encode(errors="backslashreplace").decode() for path in paths])
+    table.insert(3, "answer", list(map(_in_words, table.itertuples())))
+    table["lineage"] = table.lineage.map(path_of)
+    if out is not None:
+        write_csv(Path(out), table)
+    return table
+
+
+def _check_table(path: Path) -> None:
+    check_writable(path.parent)
+    if path.is_dir():
+        raise InputError(f"{path}: this is a folder. Name a file for --out, such as verdicts.csv.")
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if not file.read(40).startswith(b"path,verdict,"):
+                raise InputError(f"{path}: this file exists, and holds no verdicts. Choose another --out.")
+
+
+def _in_words(row: Any) -> str:
+    if row.verdict == "novel":
+        return f"an unknown {row.label}" if row.label else "an unknown class"
+    return row.label if row.verdict == "known" else "something else altogether"

@@ -1,0 +1,147 @@
+"""What all figures share: the style, each method's look, and saving."""
+
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import matplotlib.style
+import numpy as np
+import pandas as pd
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from finegrain.files.tables import write_csv
+from finegrain.reporting.study import Entry
+
+COLUMN, PAGE = 3.5, 7.0
+"""A paper's widths, in inches."""
+GREY = "#6b6b6b"
+# Okabe and Ito's palette, then some of Paul Tol's: both are safe for colour-blind readers.
+COLOURS = (
+    "#000000",
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#d55e00",
+    "#cc79a7",
+    "#56b4e9",
+    "#882255",
+    "#999933",
+    "#332288",
+    "#888888",
+)
+_MARKERS = "os^DvPX<>*hp"
+_FALLBACK_FONTS = ("Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS")
+_STYLE = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e6e6e6",
+    "grid.linewidth": 0.6,
+    "legend.fontsize": 7,
+    "legend.frameon": False,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 3.5,
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "finegrain",
+    "text.parse_math": False,  # A class named $x$ is no formula.
+}
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    caption: str
+    figure: Figure
+    data: pd.DataFrame
+
+    def save(self, folder: Path, prefix: str) -> None:
+        write_csv(folder / f"{prefix}{self.name}.csv", self.data)
+        self.figure.savefig(folder / f"{prefix}{self.name}.png", dpi=200)
+        self.figure.set_layout_engine("none")  # Laid out once is enough.
+        self.figure.savefig(folder / f"{prefix}{self.name}.svg", metadata={"Date": None})
+        self.figure.savefig(folder / f"{prefix}{self.name}.pdf", metadata={"CreationDate": None})
+
+
+@contextmanager
+def paper_style() -> Iterator[None]:
+    installed = font_manager.get_font_names()
+    fonts = {"font.family": ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)]}
+    with matplotlib.style.context(["default", _STYLE | fonts]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def panels(
+    count: int, height: float, across: int = 3, width: float | None = None, **shared: Any
+) -> tuple[Figure, list[Axes]]:
+    """`height` is that of one row of panels."""
+    rows = -(-count // across)
+    columns = -(-count // rows)
+    figure = Figure((width or (COLUMN if count == 1 else PAGE), rows * height), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    for position in range(count, len(axes)):
+        axes[position - columns].tick_params(labelbottom=True)
+        axes[position].remove()
+    return figure, axes[:count]
+
+
+def look(entry: Entry) -> dict[str, Any]:
+    return {"color": COLOURS[entry.number % len(COLOURS)], "marker": _MARKERS[entry.number % len(_MARKERS)]}
+
+
+def legend(figure: Figure, entries: Sequence[Entry], with_score: bool = True) -> None:
+    labels = [entry.label if with_score else entry.name for entry in entries]
+    key(figure, [Line2D([], [], **look(entry)) for entry in entries], labels)
+
+
+def key(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
+    """Below the panels, where it covers no data. The figure grows to hold it."""
+    labels = [short(label, 56) for label in labels]
+    columns = max(1, min(len(labels), int(figure.get_figwidth() / (0.45 + 0.053 * max(map(len, labels))))))
+    figure.set_figheight(figure.get_figheight() + 0.1 + 0.15 * -(-len(labels) // columns))
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1, handlelength=1.6)
+
+
+def dots(axes: Axes, entry: Entry, places: Any, rows: pd.DataFrame, upright: bool = False, **style: Any) -> None:
+    """Values with their intervals, at `places` along the other axis."""
+    values = rows.value.to_numpy()
+    reach = np.maximum(0, [values - rows.low.to_numpy(), rows.high.to_numpy() - values])
+    options = {"linestyle": "none", "elinewidth": 0.7} | look(entry) | style
+    if upright:
+        axes.errorbar(places, values, yerr=reach, **options)
+    else:
+        axes.errorbar(values, places, xerr=reach, **options)
+
+
+def dodge(position: int, count: int, room: float = 0.6) -> float:
+    """An offset that keeps the marks of several methods apart."""
+    return room * (position - (count - 1) / 2) / count
+
+
+def name_rows(axes: Axes, names: Sequence[str], limit: int = 44) -> None:
+    axes.set_yticks(range(len(names)), [short(name, limit) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(axis="x")
+
+
+def chance(axes: Axes, value: float, upright: bool = False) -> None:
+    (axes.axhline if upright else axes.axvline)(value, color=GREY, linestyle=":", linewidth=0.9, zorder=1)
+
+
+def short(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2 - 1]}…{text[-limit // 2 :]}"
+
+
+def wrapped(text: str, width: int) -> str:
+    return textwrap.fill(short(text, 4 * width), width)

@@ -1,0 +1,44 @@
+"""What a reader must know before quoting a study's numbers."""
+
+from finegrain.files.errors import listed
+from finegrain.measures.table import score_names
+from finegrain.reporting.study import Study
+
+
+def caveats(study: Study) -> list[str]:
+    split, entries, notes = study.split, study.entries, []
+    if any(source.is_synthetic for source in split.sources.values()):
+        notes.append(
+            "The data is synthetic. These numbers show how finegrain works, and say nothing about real images."
+        )
+    if not study.levels:
+        notes.append("No class is held out, so nothing here measures how unseen relatives of the known classes fare.")
+    elif untuned := [e.name for e in entries if not all(r.comparisons.can_tune(r.run.scores) for r in e.repeats)]:
+        whose = "" if len(untuned) == len(entries) else f" for {listed(untuned)}"
+        notes.append(
+            f"There are no tuning hold-outs{whose}, so each method stands with the first score that it lists. Any "
+            "ranking of methods or scores here was read off the test sets, and flatters its winner."
+        )
+    else:
+        notes.append("Each run stands with the score that was best on its tuning hold-outs. No test set chose it.")
+    if pretrained := dict.fromkeys(run.info["backbone"] for run in study.runs if run.info.get("pretrained")):
+        notes.append(f"The pretrained {listed(pretrained)} may have seen the held-out classes and the true-OOD images.")
+    if outside := [entry.name for entry in entries if "backbone" not in entry.first.info]:
+        notes.append(f"{listed(outside)} was made elsewhere. finegrain cannot check that it learnt from `train` alone.")
+    if any(entry.draws != entries[0].draws for entry in entries):
+        notes.append("The methods were run on different hold-out draws. Compare them by their paired differences only.")
+    if any(len(entry.draws) > 1 for entry in entries):
+        notes.append("Intervals over draws show how much the choice of hold-outs among this dataset's classes matters.")
+    if len(entries) > 1 and (single := [entry.name for entry in entries if len(entry.repeats) == 1]):
+        who = "Each method" if len(single) == len(entries) else listed(single)
+        notes.append(f"{who} ran once, so the intervals leave out the noise of training. Repeat with --seeds.")
+    for entry in entries:
+        if partial := {name for r in entry.repeats for name in score_names(r.run.scores)} - set(entry.scores):
+            notes.append(f"Only some repeats of '{entry.name}' have {listed(sorted(partial))}, which is left out.")
+    warned: dict[str, dict[str, None]] = {}
+    for entry in entries:
+        for warning in (warning for repeat in entry.repeats for warning in repeat.run.warnings()):
+            warned.setdefault(warning, {})[entry.name] = None
+    return notes + [
+        text if len(names) == len(entries) else f"{listed(names)}: {text}" for text, names in warned.items()
+    ]

@@ -1,0 +1,166 @@
+"""Figures that compare methods and scores by a number and its interval."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from finegrain.reporting import canvas
+from finegrain.reporting.canvas import Chart
+from finegrain.reporting.numbers import ACCURACY, headline_rows
+from finegrain.reporting.study import Study
+
+_METRICS = {"auroc": ("AUROC", 0.5), "fpr95": ("FPR95 (unknown images accepted)", 0.95)}
+_BARS = "Bars are 95% intervals, and the dotted line is chance."
+_CLASSES_SHOWN = 30
+
+
+def by_level(study: Study) -> Iterator[Chart]:
+    for metric, (title, chance) in _METRICS.items() if study.levels else ():
+        data = headline_rows(study, [(pair, metric) for pair in study.levels])
+        figure, (axes,) = canvas.panels(1, 2.6, width=canvas.COLUMN if len(study.levels) <= 4 else canvas.PAGE)
+        places = np.arange(len(study.levels))
+        for position, entry in enumerate(study.entries):
+            shift = canvas.dodge(position, len(study.entries), 0.45)
+            canvas.dots(axes, entry, places + shift, data[data.method == entry.name], upright=True, linestyle="-")
+        narrow = [any(study.is_narrow(entry, pair) for entry in study.entries) for pair in study.levels]
+        names = [
+            canvas.wrapped(study.title(pair), 13) + " †" * mark for pair, mark in zip(study.levels, narrow, strict=True)
+        ]
+        axes.set_xticks(places, names)
+        axes.set(
+            ylabel=title, xlim=(-0.45, len(places) - 0.55), ylim=(max(0, min(chance, data.low.min()) - 0.04), 1.01)
+        )
+        axes.grid(axis="y")
+        canvas.chance(axes, chance, upright=True)
+        canvas.legend(figure, study.entries)
+        mark = " † The interval holds for these held-out classes only." * any(narrow)
+        yield Chart(
+            f"{metric}_by_level",
+            f"{title} of each held-out set against the known test images. {_BARS}{mark}",
+            figure,
+            data,
+        )
+
+
+def stauroc(study: Study) -> Iterator[Chart]:
+    if not (wanted := [(pair, metric) for pair in study.stauroc for metric in _METRICS]):
+        return
+    data = headline_rows(study, wanted)
+    figure, panels = canvas.panels(len(wanted), 0.7 + 0.2 * len(study.entries), across=2, sharey=True)
+    for axes, (pair, metric) in zip(panels, wanted, strict=True):
+        for place, entry in enumerate(study.entries):
+            canvas.dots(
+                axes,
+                entry,
+                [place],
+                data[(data.method == entry.name) & (data.unknown == pair[1]) & (data.metric == metric)],
+            )
+        canvas.name_rows(axes, [entry.label for entry in study.entries])
+        canvas.chance(axes, _METRICS[metric][1])
+        axes.set_xlabel(
+            canvas.wrapped(study.title(pair) if metric == "auroc" else f"ST-FPR95 ({pair[1]} accepted)", 40)
+        )
+    yield Chart("stauroc", f"How well held-out images are told from true OOD. {_BARS}", figure, data)
+
+
+def differences(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
+    data = rows[rows.metric != "fpr95"]
+    entries = [entry for entry in study.entries if entry.name in set(data.method)]
+    wanted = [
+        pair
+        for pair in (ACCURACY, study.main, *study.stauroc)
+        if pair in set(zip(data.known, data.unknown, strict=True))
+    ]
+    if not wanted:
+        return
+    figure, panels = canvas.panels(len(wanted), 0.9 + 0.2 * len(entries), width=canvas.PAGE, sharey=True)
+    for axes, pair in zip(panels, wanted, strict=True):
+        for place, entry in enumerate(entries):
+            own = data[(data.method == entry.name) & (data.known == pair[0]) & (data.unknown == pair[1])]
+            canvas.dots(axes, entry, [place] * len(own), own)
+        canvas.name_rows(axes, [entry.label for entry in entries])
+        canvas.chance(axes, 0)
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.set_title(canvas.wrapped(("AUROC: " if pair[0] == "test" and pair[1] else "") + study.title(pair), 26))
+    figure.supxlabel(canvas.short(f"Gain over {study.baseline.label}", 80), fontsize=8)
+    yield Chart(
+        "differences",
+        "Paired differences, with 95% intervals. One that crosses the dotted line may be noise.",
+        figure,
+        data,
+    )
+
+
+def scores(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
+    names = list(dict.fromkeys(name for entry in study.entries for name in entry.scores))
+    if len(names) < 2 or not study.main:
+        return
+    wanted, data = [study.main, *study.stauroc[:1]], rows[rows.metric == "auroc"]
+    height = 0.7 + len(names) * max(0.16, 0.06 * len(study.entries))
+    figure, panels = canvas.panels(len(wanted), height, sharey=True)
+    for axes, pair in zip(panels, wanted, strict=True):
+        for position, entry in enumerate(study.entries):
+            own = data[(data.method == entry.name) & (data.known == pair[0]) & (data.unknown == pair[1])]
+            canvas.dots(axes, entry, own.score.map(names.index) + canvas.dodge(position, len(study.entries), 0.75), own)
+        canvas.name_rows(axes, names)
+        canvas.chance(axes, 0.5)
+        axes.set_xlabel(canvas.wrapped(("AUROC: " if pair[0] == "test" else "") + study.title(pair), 40))
+    canvas.legend(figure, study.entries, with_score=False)
+    yield Chart("scores", f"Every score, on the test sets. {_BARS}", figure, data)
+
+
+def difficulty(study: Study, data: pd.DataFrame) -> Iterator[Chart]:
+    if data.empty:
+        return
+    reference = data[(data.method == study.baseline.name) & (data.against == "all")]
+    hardest = reference.nsmallest(_CLASSES_SHOWN, "value").sort_values(["level", "value"])
+    places = {leaf: place for place, leaf in enumerate(zip(hardest.held_out, hardest.level, strict=True))}
+    height = 0.8 + len(places) * max(0.17, 0.06 * len(study.entries))
+    figure, panels = canvas.panels(2, height, sharex=True, sharey=True)
+    for axes, against in zip(panels, ("all", "relatives"), strict=True):
+        for position, entry in enumerate(study.entries):
+            own = data[(data.method == entry.name) & (data.against == against)]
+            rows = np.array([places.get(leaf, -1) for leaf in zip(own.held_out, own.level, strict=True)])
+            canvas.dots(axes, entry, rows[rows >= 0] + canvas.dodge(position, len(study.entries), 0.75), own[rows >= 0])
+        names = [
+            f"{canvas.short(row.held_out, 28)} (L{row.level})"
+            + (f" → {canvas.short(row.taken_for, 28)}" if row.taken_for else "")
+            for row in hardest.itertuples()
+        ]
+        canvas.name_rows(axes, names, 66)
+        canvas.chance(axes, 0.5)
+        axes.set_xlabel(
+            "AUROC against\n" + ("all known classes" if against == "all" else "its nearest known relatives")
+        )
+    canvas.legend(figure, study.entries)
+    which = (
+        f"The {_CLASSES_SHOWN} hardest held-out classes" if len(reference) > _CLASSES_SHOWN else "Each held-out class"
+    )
+    caption = f"{which}, and the known class that {study.baseline.name} most often takes it for. At L1 all known classes are equally near."
+    yield Chart("difficulty", f"{caption} {_BARS}", figure, data)
+
+
+def cost(study: Study) -> Iterator[Chart]:
+    entries = [entry for entry in study.entries if "cost" in entry.first.info]
+    if not entries or not study.main:
+        return
+    titles = {
+        "parameters": ("Parameters (millions)", 1e6),
+        "flops": ("MFLOPs per image", 1e6),
+        "latency_ms": ("Latency (ms)", 1),
+    }
+    costs = pd.DataFrame({"method": e.name} | repeat.run.info["cost"] for e in entries for repeat in e.repeats)
+    data = headline_rows(study, [(study.main, "auroc")]).merge(costs.groupby("method").mean(), on="method")
+    figure, panels = canvas.panels(3, 2.1, sharey=True)
+    for axes, (name, (title, unit)) in zip(panels, titles.items(), strict=True):
+        for entry in entries:
+            own = data[data.method == entry.name]
+            canvas.dots(axes, entry, own[name] / unit, own, upright=True)
+        axes.set(xlabel=title, xlim=(0, 1.1 * max(data[name].max(), 1e-9) / unit))
+        axes.grid(axis="y")
+        canvas.chance(axes, 0.5, upright=True)
+    panels[0].set_ylabel(canvas.wrapped(f"AUROC: {study.title(study.main)}", 30))
+    canvas.legend(figure, entries)
+    yield Chart("cost", f"Detection against the cost of one prediction. {_BARS}", figure, data)

@@ -1,0 +1,100 @@
+"""The report's folder: one self-contained page, and each figure and table as a file."""
+
+import base64
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from finegrain.files.atomic import atomic_path, write_text
+from finegrain.files.stored import holds, read_info, write_info
+from finegrain.files.version import __version__
+from finegrain.measures.results import Run
+from finegrain.reporting import comparing, curves, numbers, tables, trees
+from finegrain.reporting.canvas import Chart, paper_style
+from finegrain.reporting.caveats import caveats
+from finegrain.reporting.formats import Table
+from finegrain.reporting.gallery import worst_mistakes
+from finegrain.reporting.study import Study, sort_into_studies
+
+
+def _sections(study: Study) -> Iterator[tuple[str, Iterable[Table | Chart]]]:
+    everything, differences = numbers.all_rows(study), numbers.difference_rows(study)
+    yield "Comparison", [tables.comparison(study), *comparing.by_level(study), tables.false_positives(study)]
+    yield "Is a gain real?", [tables.differences(study, differences), *comparing.differences(study, differences)]
+    yield "Curves and true OOD", [*curves.roc(study), *comparing.stauroc(study), *curves.distributions(study)]
+    yield "Held-out classes", [*comparing.difficulty(study, numbers.difficulty_rows(study)), *trees.class_tree(study)]
+    yield (
+        "Scores",
+        [*comparing.scores(study, everything), tables.every_score(study, everything), tables.diversity(study)],
+    )
+    yield "Detector", [tables.verdicts(study)]
+    yield "Calibration", [tables.calibration(study), *curves.calibration(study)]
+    yield (
+        "Training and cost",
+        [*curves.training(study), *trees.learned_trees(study), *comparing.cost(study), tables.runs(study)],
+    )
+    yield "Data", [tables.sets(study)]
+
+
+def write_report(runs: Sequence[Run], folder: Path, gallery: bool, notes: Sequence[str]) -> Path:
+    studies = sort_into_studies(runs)
+    earlier = read_info(folder, "report").get("files", []) if holds(folder, "report") else []
+    with atomic_path(folder) as scratch, paper_style():
+        prefixes = [f"split{number + 1}_" if len(studies) > 1 else "" for number in range(len(studies))]
+        written = [
+            _write_study(study, scratch, prefix, gallery) for study, prefix in zip(studies, prefixes, strict=True)
+        ]
+        templates = Environment(
+            loader=PackageLoader(__package__, "."),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        write_text(
+            scratch / "index.html",
+            templates.get_template("page.html").render(studies=written, notes=notes, version=__version__),
+        )
+        files = sorted(path.relative_to(scratch).as_posix() for path in scratch.glob("*/*"))
+        write_info(scratch, "report", {"files": files})
+    # A figure of an earlier report would pass for one of these runs.
+    for path in folder.glob("*/*"):
+        if (name := path.relative_to(folder).as_posix()) in earlier and name not in files:
+            path.unlink()
+    return folder / "index.html"
+
+
+def _write_study(study: Study, folder: Path, prefix: str, gallery: bool) -> dict[str, Any]:
+    sections = []
+    for title, items in _sections(study):
+        blocks: list[dict[str, Any]] = []
+        for item in items:
+            if isinstance(item, Chart):
+                item.save(folder / "figures", prefix)
+                svg = base64.b64encode((folder / "figures" / f"{prefix}{item.name}.svg").read_bytes()).decode()
+                blocks.append(
+                    {
+                        "file": prefix + item.name,
+                        "svg": svg,
+                        "caption": item.caption,
+                        "inches": item.figure.get_figwidth(),
+                    }
+                )
+            elif not item.shown.empty:
+                item.save(folder / "tables", prefix)
+                blocks.append(
+                    {"file": prefix + item.name, "table": item, "rows": item.shown.astype(str).to_numpy().tolist()}
+                )
+        if blocks:
+            sections.append((title, blocks))
+    return {
+        "name": study.split.hierarchy.name,
+        "fingerprint": study.split.fingerprint,
+        "runs": len(study.runs),
+        "draws": len({run.info["draw"] for run in study.runs}),
+        "caveats": caveats(study),
+        "sections": sections,
+        "gallery": list(worst_mistakes(study)) if gallery else [],
+    }

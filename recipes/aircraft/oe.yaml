@@ -1,0 +1,9 @@
+# Outlier Exposure on all of FGVC-Aircraft, fine-tuned from the baseline as MixOE's authors run it.
+#   finegrain train aircraft/oe --data DATA --out out/oe
+version: 1
+extends: baseline.yaml
+init: baseline.yaml
+method: {name: oe, weight: 1, outliers_per_image: 2}
+# One folder per WordNet id. The authors use WebVision 1.0, which has ImageNet's classes.
+outliers: {kind: folder, root: imagenet/train, exclude: [imagenet-aircraft, imagenet-dogs]}
+train: {epochs: 10}
