@@ -57,19 +57,23 @@ def shortage(images: int, accept: float) -> str | None:
     )
 
 
+def thresholds(novel: Tensor, foreign: Tensor, accept: float) -> tuple[Tensor, Tensor]:
+    """The foreign test takes one of the rejections allowed, and the novel test the others."""
+    return novel.topk(max(1, rejections_allowed(len(novel), accept) - 1)).values[-1], foreign.max()
+
+
 def fit_rule(scorer: Scorer, settings: DetectorSettings, calibrates: pd.Series) -> Rule:
     novel, foreign = scorer.fit(settings.novel), scorer.fit(settings.foreign)
     novel_scores, foreign_scores = (torch.tensor(scorer.values(f, calibrates)).sort().values for f in (novel, foreign))
-    # The foreign test takes one of the rejections allowed, and the novel test the others.
-    for_novel = max(1, rejections_allowed(len(novel_scores), settings.accept) - 1)
-    foreign_threshold = foreign_scores[-1].maximum(_distance_of_relatives(foreign.score, scorer.known))
+    novel_threshold, foreign_threshold = thresholds(novel_scores, foreign_scores, settings.accept)
+    foreign_threshold = foreign_threshold.maximum(_distance_of_relatives(foreign.score, scorer.known))
     labels = torch.tensor(scorer.split.labels())[calibrates.tolist()]
     doubts = _doubts(
         scorer.outputs(calibrates).logits.double(), labels, node_numbers(scorer.split.classes), settings.sure
     )
     return Rule(
         scorer.split.classes,
-        Test(novel, novel_scores[-for_novel], novel_scores),
+        Test(novel, novel_threshold, novel_scores),
         Test(foreign, foreign_threshold, foreign_scores),
         doubts,
     )

@@ -41,8 +41,9 @@ class Faults:
 def suggest(name: str, options: Iterable[str]) -> str:
     """A sentence that offers the nearest option, or else lists some."""
     by_folded = {option.casefold(): option for option in options}
-    if close := difflib.get_close_matches(name.casefold(), by_folded, n=1):
-        return f"Did you mean '{by_folded[close[0]]}'?"
+    if close := difflib.get_close_matches(name.casefold(), by_folded):
+        best = next((option for option in close if sorted(option) == sorted(name.casefold())), close[0])
+        return f"Did you mean '{by_folded[best]}'?"
     return f"Choose from {listed(sorted(by_folded.values()), 16)}." if by_folded else "Remove it."
 
 

@@ -67,6 +67,9 @@ def decode(content: bytes, size: Size | None, box: Box | None = None, banner: in
         raise
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise PictureError(str(error)) from error
+    if not (box or banner):  # A drafted picture may end part-way through its last pixel.
+        whole = (0, 0, min(right * scale, image.width), min(bottom * scale, image.height))
+        return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR, whole))
     # Cropping first keeps the resampling filter from reaching into the banner.
     x, y = math.floor(left * scale), math.floor(top * scale)
     image = image.crop((x, y, max(x + 1, math.floor(right * scale)), max(y + 1, math.floor(bottom * scale))))

@@ -13,8 +13,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from finegrain.files.errors import InputError, RunError
 from finegrain.files.settings import Fraction, Names
 from finegrain.images.batches import Batch
-from finegrain.methods import grouping
 from finegrain.methods.base import Method, Session
+from finegrain.methods.grouping import Groups, at_random, by_features, by_tree, from_lists
 from finegrain.methods.restructuring import flops_of, prune, split_branches
 from finegrain.models.branching import BranchedNetwork, layers_from, residual_blocks
 from finegrain.models.cost import count_flops
@@ -63,10 +63,10 @@ class SplitEnsemble(Method):
             return str(error)
         return None
 
-    def _groups(self, classes: Sequence[Lineage]) -> grouping.Groups:
+    def _groups(self, classes: Sequence[Lineage]) -> Groups:
         if isinstance(self.groups, list):
-            return grouping.from_lists(classes, self.groups)
-        return grouping.by_tree(classes, self.groups or max(2, min(5, len(classes) // 3)))
+            return from_lists(classes, self.groups)
+        return by_tree(classes, self.groups or max(2, min(5, len(classes) // 3)))
 
     def build(self, blueprint: Blueprint) -> BranchedNetwork:
         plain, size = blueprint.classifier(), blueprint.settings.image_size
@@ -93,10 +93,10 @@ class SplitEnsemble(Method):
     def start(self, model: BranchedNetwork, session: Session) -> None:
         model.class_sizes = session.train_labels.bincount().tolist()
         if not isinstance(self.groups, list) and self.grouping == "random":
-            model.groups = grouping.at_random([len(group) for group in model.groups], session.seed)
+            model.groups = at_random([len(group) for group in model.groups], session.seed)
         elif not isinstance(self.groups, list) and self.grouping == "features":
             means, _ = class_means(outputs_of(model, session.train).features, session.train_labels)
-            model.groups = grouping.by_features(torch.nn.functional.normalize(means), len(model.groups))
+            model.groups = by_features(torch.nn.functional.normalize(means), len(model.groups))
         # Each sigmoid starts at its mean target, or the first steps would be spent on the biases alone.
         targets, _ = subtask_tables(
             tuple(map(tuple, model.groups)), tuple(model.class_sizes), self.balance, model.device

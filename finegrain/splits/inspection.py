@@ -75,8 +75,8 @@ def _print(source: Source, record: Record) -> NDArray[Any]:
         content = source.read(record.path)
         result["digest"] = source.digest(record.path, content)
         result["views"][:] = _thumbnail(decode(content, (4 * THUMBNAIL,) * 2))
-        if record.box or source.banner:
-            result["views"][1] = _thumbnail(decode(content, (4 * THUMBNAIL,) * 2, record.box, source.banner))
+        if record.box or source.banner:  # A crop falls on whole pixels, so it needs finer ones.
+            result["views"][1] = _thumbnail(decode(content, (16 * THUMBNAIL,) * 2, record.box, source.banner))
     except (PictureError, OSError) as error:
         result["problem"] = (str(error) or type(error).__name__).encode(errors="replace")
     return result

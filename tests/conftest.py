@@ -1,0 +1,38 @@
+import logging
+import os
+
+import pytest
+from builders import tiny_recipe
+
+import finegrain
+from finegrain.cli import main
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["FINEGRAIN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.pop("FINEGRAIN_DATA", None)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, _own_cache):
+    """A small run that has learnt something. Tests copy it before they change it."""
+    folder = tmp_path_factory.mktemp("trained")
+    hierarchy = {"source": {"kind": "silhouettes", "per_class": 40}, "val_fraction": 0.35}
+    model = {"backbone": "resnet_mini", "image_size": 32}
+    recipe = tiny_recipe(folder, hierarchy, model=model, train={"epochs": 6, "lr": 5e-3, "batch_size": 16})
+    return finegrain.train(recipe, folder / "run")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command, and returns its exit code and all that it printed."""
+
+    def call(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main(list(map(str, arguments)))
+        logging.getLogger("finegrain").setLevel(logging.NOTSET)
+        printed = capsys.readouterr()
+        return stopped.value.code, printed.out + printed.err
+
+    return call

@@ -1,0 +1,103 @@
+import pandas as pd
+import pytest
+import torch
+from builders import DATA, needs_data, network_of, sets_of, tiny_recipe, write
+
+import finegrain
+from finegrain.files.errors import Faults
+from finegrain.files.locations import shipped
+from finegrain.methods import METHODS
+from finegrain.splits.hierarchy import load_hierarchy
+from finegrain.splits.holdouts import choose_holdouts
+from finegrain.splits.labels import labelled_records
+
+
+def holdouts_of(name):
+    """On the official label files, which the sample has in full."""
+    faults = Faults()
+    file = load_hierarchy(shipped("hierarchies")[name], DATA, faults)
+    _, tree = labelled_records(file, faults)
+    holdouts = choose_holdouts(file, tree, tree, 0, faults)
+    faults.raise_any()
+    return tree, {leaf[-1]: sets for leaf, sets in holdouts.sets.items()}
+
+
+@needs_data
+def test_the_aircraft_hierarchies_match_the_official_labels_and_the_published_splits():
+    tree, held = holdouts_of("fgvc-aircraft")
+    assert [len(tree.at_depth(depth)) for depth in (1, 2, 3)] == [30, 70, 100]
+    assert held["A340-300"] == ["L2"]
+    published = pd.read_csv(DATA / "tables/aircraft-published-splits.csv", dtype=str).set_index("variant")
+    for number in range(3):
+        assert set(holdouts_of(f"aircraft-mixoe-{number}")[1]) == set(
+            published.query(f"mixoe_split_{number} != 'known'").index
+        )
+    ssb = published.ssb[published.ssb != "known"].replace("medium", "hard")
+    assert holdouts_of("aircraft-ssb")[1] == {variant: [name] for variant, name in ssb.items()}
+
+
+@needs_data
+def test_the_aircraft_sample_splits_as_documented(tmp_path):
+    split = finegrain.split("aircraft-sample", tmp_path, data=DATA)
+    assert split.counts().images.tolist() == [773, 91, 436, 300, 300, 100, 600]
+    assert split.fingerprint == "773a115728048df774d9578e3b6b2bc1"
+
+
+@needs_data
+def test_resized_copies_of_real_photographs_are_found_and_nothing_else(tmp_path):
+    from PIL import Image
+
+    photographs = sorted((DATA / "fgvc-aircraft-2013b").rglob("*.jpg"))
+    manifest = finegrain.split("aircraft-sample", tmp_path / "split", data=DATA).manifest
+    evaluated = set(manifest.id[manifest.set != "train"])
+    (tmp_path / "pool").mkdir()
+    for number, path in enumerate(photographs[::10]):
+        image = Image.open(path).convert("RGB")
+        image.resize((256, 256) if number % 2 else (image.width // 3, image.height // 3)).save(
+            tmp_path / "pool" / path.name, quality=70
+        )
+    copies = sum(path.stem in evaluated for path in photographs[::10])
+    keys = {"hierarchy": "aircraft-sample", "method": "oe", "model": {"backbone": "resnet_mini", "image_size": 16}}
+    recipe = write(tmp_path / "r.yaml", keys | {"outliers": {"kind": "folder", "root": str(tmp_path / "pool")}})
+    assert f"Outliers: {200 - copies} kept + {copies} dropped" in finegrain.check(recipe, data=DATA)
+
+
+@needs_data
+def test_the_celeba_sample_keeps_each_person_on_one_side(tmp_path):
+    split = finegrain.split("celeba-sample", tmp_path, data=DATA)
+    sets, faces = sets_of(split), split.manifest[split.manifest.role != "true_ood"]
+    assert [{lineage[n] for lineage in sets[f"L{n + 1}"]} for n in range(3)] == [{"Eyeglasses"}, {"Bald"}, {"Mustache"}]
+    is_learnt = faces.set.isin(["train", "val"])
+    assert set(faces.group[is_learnt]).isdisjoint(faces.group[~is_learnt])
+
+
+@pytest.fixture(scope="module")
+def dinov2():
+    transformers = pytest.importorskip("transformers")
+    try:
+        return transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval()
+    except OSError:
+        pytest.skip("facebook/dinov2-small cannot be downloaded here")
+
+
+def test_dinov2_gives_its_class_token_at_a_non_square_size(dinov2):
+    settings = {"backbone": "hf:facebook/dinov2-small", "pretrained": True, "image_size": [42, 70]}
+    images = torch.rand(2, 3, 42, 70)
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
+    expected = dinov2((images - mean) / std).last_hidden_state[:, 0]
+    assert torch.allclose(
+        network_of(METHODS.parse("baseline"), **settings).eval()(images).features, expected, atol=1e-4
+    )
+    branched = METHODS.parse({"name": "split_ensemble", "groups": 2, "branch": "encoder.layer.11"})
+    assert torch.allclose(network_of(branched, **settings).eval()(images).features, expected.repeat(1, 2), atol=1e-4)
+
+
+def test_a_frozen_dinov2_detector_loads_without_the_hub(dinov2, tmp_path, monkeypatch):
+    from finegrain.models import huggingface
+
+    model = {"backbone": "hf:facebook/dinov2-small", "image_size": [28, 42], "freeze": "all"}
+    run = finegrain.train(tiny_recipe(tmp_path, model=model, train={}, scores=["knn"]), tmp_path / "run")
+    monkeypatch.setattr(huggingface, "from_hub", None)
+    (tmp_path / "a.bmp").write_bytes(run.split.hierarchy.source.read(run.scores.id[0]))
+    verdict = finegrain.predict(finegrain.export(run, tmp_path / "detector"), tmp_path / "a.bmp")
+    assert verdict.knn[0] == pytest.approx(run.scores.knn[0], rel=1e-3)

@@ -1,0 +1,127 @@
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from builders import LEVELS, photo_folder, tiny_recipe, write
+from sklearn.metrics import roc_auc_score
+
+import finegrain
+from finegrain.measures.results import Run
+from finegrain.reporting import numbers
+from finegrain.reporting.caveats import caveats
+from finegrain.reporting.study import sort_into_studies
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """Two recipes, each over two seeds and two draws."""
+    folder = tmp_path_factory.mktemp("study")
+    sampled = {"holdout": {level: {"sample": 1} for level in LEVELS}}
+    tiny_recipe(folder, sampled, "baseline.yaml", train={"epochs": 1})
+    write(folder / "other.yaml", "extends: baseline.yaml\nmethod: {name: ensemble, members: 2}\ntrain: {epochs: 2}")
+    recipes = write(folder / "study.yaml", "compare: [baseline.yaml, other.yaml]")
+    finegrain.run(recipes, folder / "out", seeds=2, draws=2, gallery=True)
+    return folder
+
+
+def runs_of(study, pattern="*"):
+    return [Run.open(path) for path in sorted((study / "out/runs").glob(pattern))]
+
+
+def test_the_page_is_self_contained_and_every_figure_has_its_files(study):
+    report = study / "out/report"
+    page = (report / "index.html").read_text()
+    assert all(source.startswith("data:") for source in re.findall(r'src="([^"]*)', page))
+    assert all((report / link).is_file() for link in re.findall(r'href="([^#"][^"]*)', page))
+    figures = "auroc_by_level fpr95_by_level roc stauroc stauroc_curve distributions difficulty tree training cost differences scores reliability"
+    assert {path.name for path in (report / "figures").iterdir()} == {
+        f"{name}.{kind}" for name in figures.split() for kind in ("pdf", "svg", "png", "csv")
+    }
+    for part in (
+        "synthetic",
+        "read off the test sets",
+        "Known, novel or foreign",
+        "Distinct predictions",
+        "image/jpeg",
+    ):
+        assert part in page
+
+
+def test_repeats_are_pooled_and_differences_are_paired(study):
+    from scipy.stats import sem, t
+
+    def per_draw(pattern):
+        rows = pd.concat(run.metrics.assign(draw=run.info["draw"]) for run in runs_of(study, pattern))
+        return (
+            rows.query("score == 'msp' and known == 'test' and unknown == 'semantic' and metric == 'auroc'")
+            .groupby("draw")
+            .value.mean()
+        )
+
+    def row(table):
+        rows = pd.read_csv(study / f"out/report/tables/{table}.csv")
+        return rows.query("method == 'other' and unknown == 'semantic' and metric == 'auroc'").iloc[0]
+
+    assert (row("comparison").value, row("comparison").runs, row("comparison").unit) == (
+        pytest.approx(per_draw("other*").mean()),
+        4,
+        "draw",
+    )
+    gains = per_draw("other*") - per_draw("baseline*")
+    expected = np.clip(t.interval(0.95, 1, gains.mean(), sem(gains)), -1, 1)
+    assert row("differences")[["value", "low", "high"]].tolist() == pytest.approx([gains.mean(), *expected])
+
+
+def test_finished_runs_are_skipped(study, monkeypatch):
+    from finegrain.pipeline import execution, running
+
+    monkeypatch.setattr(execution, "_trained", None)
+    monkeypatch.setattr(running, "write_report", lambda runs, *rest: len(runs))
+    assert finegrain.run(study / "study.yaml", study / "out", seeds="0,1", draws=2) == 8
+
+
+def test_other_splits_recipes_and_copies_are_never_pooled(study, trained, tmp_path):
+    first = runs_of(study, "baseline")[0]
+    copy = Run.open(shutil.copytree(first.folder, tmp_path / "copy"))
+    namesake = runs_of(study, "other-seed1")[0]
+    namesake.info["name"] = "baseline"
+    studies = sort_into_studies([first, copy, namesake, trained])
+    assert [[(e.name, len(e.repeats)) for e in s.entries] for s in studies] == [
+        [("baseline", 1), ("baseline #2", 1)],
+        [("recipe", 1)],
+    ]
+    uneven = sort_into_studies([first, *runs_of(study, "other*")])[0]
+    assert any("different hold-out draws" in note for note in caveats(uneven))
+    assert set(numbers.difference_rows(uneven).pairs) == {1}
+    first.info["pretrained"] = True
+    assert any("may have seen" in note for note in caveats(uneven))
+
+
+def test_a_held_out_class_is_also_held_against_its_relatives_alone(trained):
+    rows = numbers.difficulty_rows(sort_into_studies([trained])[0]).set_index(["held_out", "against"])
+    scores = trained.scores
+    held = scores[scores.lineage.str[-1] == "Swift 100A"]
+    both = pd.concat([held, scores[(scores.set == "test") & (scores.lineage.str[1] == "Swift 100")]])
+    found = rows.loc["Swift 100A", "relatives"]
+    assert found.value == pytest.approx(roc_auc_score(both.set == "L3", both.msp))
+    assert (held.prediction == found.taken_for).sum() == held.prediction.value_counts().max()
+
+
+def test_users_text_stays_text_and_old_figures_go(study, tmp_path):
+    names = ["<script>", "=1+1", "a_b & 50%", r"$\x$"]
+    source = photo_folder(tmp_path / "photos", [(name,) for name in [*names, "p", "q"]])
+    hierarchy = {"source": source, "levels": ["$l$"], "holdout_sets": {name: [name] for name in names}}
+    split = finegrain.split(write(tmp_path / "h.yaml", hierarchy), tmp_path / "split")
+    split.manifest[["id"]].assign(**{"=<b>": np.arange(len(split.manifest))}).to_csv(tmp_path / "s.csv", index=False)
+    run = finegrain.metrics(tmp_path / "s.csv", split, tmp_path / "run", name="_<i>|")
+    report = shutil.copytree(study / "out/report", tmp_path / "report")
+    mine = write(report / "figures/mine.txt", "kept")
+    page = finegrain.report(run, report).read_text()
+    assert "&lt;script&gt;" in page
+    assert not re.search("<(script|b|i)>", page)
+    assert r"a\_b \& 50\% & \$\textbackslash{}x\$" in (report / "tables/comparison.tex").read_text()
+    assert r"\_&lt;i&gt;\|" in (report / "tables/comparison.md").read_text()
+    assert not re.search("(^|,)=", (report / "tables/comparison.csv").read_text(), re.MULTILINE)
+    assert (mine.exists(), (report / "figures/training.png").exists()) == (True, False)
