@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from finegrain.pipeline.importing import metrics
     from finegrain.pipeline.reports import report
     from finegrain.pipeline.running import check, run, train
-    from finegrain.pipeline.shelves import list
+    from finegrain.pipeline.shelves import list as list
     from finegrain.pipeline.splitting import load_dataset, load_split, split
     from finegrain.pipeline.starting import init
     from finegrain.scores import register_score
@@ -38,11 +38,12 @@ _HOMES = {
     "scores.base": ["Score"],
 }
 
+# `list` is public too, but a star import would hide Python's own.
 __all__ = [
-    *["split", "train", "evaluate", "report", "run", "metrics", "export", "predict", "init", "check"],
-    *["evaluate_model", "load_split", "load_dataset", "Method", "Score", "register_method", "register_score"],
-    *["InputError", "RunError", "__version__"],
-]  # `list` is public too, but a star import would hide Python's own.
+    "InputError", "Method", "RunError", "Score", "__version__", "check", "evaluate", "evaluate_model", "export", "init",
+    "load_dataset", "load_split", "metrics", "predict", "register_method", "register_score", "report", "run", "split",
+    "train",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:

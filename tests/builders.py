@@ -11,7 +11,7 @@ from PIL import Image
 
 import finegrain
 from finegrain.images.batches import Batch
-from finegrain.models.network import Blueprint
+from finegrain.models.blueprint import Blueprint
 from finegrain.models.settings import ModelSettings
 from finegrain.models.weights import load_tensors
 

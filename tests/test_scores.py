@@ -41,8 +41,13 @@ def clusters():
     """Known images near their class's axis, and unknown ones that lie between the axes and off them."""
     generator, labels = torch.Generator().manual_seed(0), torch.arange(400) % 8
     noise = torch.rand(500, 32, generator=generator, dtype=torch.float64)
-    known = known_of(6 * torch.eye(8, 32)[labels] + 0.3 * noise[:400] * (torch.arange(32) < 16) + 0.03 * noise[:400], labels)
-    fresh = outputs_of(torch.cat([known.train.features[:50] + 0.02 * noise[400:450], 0.6 * noise[450:] ** 4 + 0.1 * noise[400:450]]), known.head)
+    known = known_of(
+        6 * torch.eye(8, 32)[labels] + 0.3 * noise[:400] * (torch.arange(32) < 16) + 0.03 * noise[:400], labels
+    )
+    fresh = outputs_of(
+        torch.cat([known.train.features[:50] + 0.02 * noise[400:450], 0.6 * noise[450:] ** 4 + 0.1 * noise[400:450]]),
+        known.head,
+    )
     wobble = torch.randn(100, 3, 8, generator=generator, dtype=torch.float64)
     fresh["members"] = fresh.logits.unsqueeze(1) + wobble * torch.where(torch.arange(100) < 50, 0.1, 1)[:, None, None]
     fresh["subtasks"] = torch.nn.functional.pad(fresh.logits.reshape(100, 2, 4), (0, 1), value=1.0)

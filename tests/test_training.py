@@ -88,7 +88,13 @@ def test_every_method_resumes_to_the_weights_of_an_unbroken_run_and_deploys(tmp_
     assert whole.history.loss.tolist() == resumed.history.loss.tolist()
 
     scores = finegrain.evaluate(resumed, "all").scores
-    assert {"msp", "knn", "vim", "discriminant", *METHODS[name].default_scores} <= set(scores)
+    assert {
+        "msp",
+        "knn",
+        "discriminant",
+        *["vim"] * (name not in ("sngp", "duq")),
+        *METHODS[name].default_scores,
+    } <= set(scores)
     (tmp_path / "a.bmp").write_bytes(whole.split.hierarchy.source.read(scores.id[0]))
     verdict = finegrain.predict(finegrain.export(resumed, tmp_path / "detector"), tmp_path / "a.bmp")
     assert verdict.knn[0] == pytest.approx(scores.knn[0], rel=1e-3, abs=1e-6)

@@ -22,6 +22,11 @@ RELATIVES_ACCEPTED = 0.99
 _MAX_FOLDS = 10
 
 
+def calibration_share(split: Split, settings: DetectorSettings, model_chose: bool) -> float | None:
+    """The share of the validation images that must choose nothing. None if they need no dividing."""
+    return settings.calibration if (model_chose or settings.fits_on_val) and not split.is_multi_label else None
+
+
 def validation_roles(split: Split, share: float | None) -> tuple[pd.Series, pd.Series]:
     """The manifest rows that may choose, and those that calibrate. With no `share`, all do both."""
     manifest, is_val = split.manifest, split.manifest.set == "val"

@@ -1,6 +1,7 @@
 """A model's outputs on every image of a split. They are computed once, and the scores read them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -20,6 +21,8 @@ class SavedOutputs:
     outputs: Outputs
     """One row per manifest row."""
     head: State
+    shifted: Outputs = field(default_factory=Outputs)
+    """One row per corrupted copy."""
 
     @staticmethod
     def compute(network: Network, split: Split, settings: ModelSettings) -> "SavedOutputs":
@@ -30,20 +33,26 @@ class SavedOutputs:
             raise RunError("The model's outputs are not finite. Its training most likely diverged: lower train.lr.")
         return SavedOutputs(outputs, head_of(network))
 
-    def offer(self, train_images: int, has_model: bool) -> Offer:
-        provides = {*self.outputs, *(["linear"] if self.head else []), *(["model"] if has_model else [])}
+    def offer(self, split: Split, parameters: Callable[[], dict[str, int]] | None) -> Offer:
+        """`parameters` gives their sizes, if the model is at hand."""
+        provides = {*self.outputs, *(["linear"] if self.head else []), *(["model"] if parameters else [])}
         features = self.outputs.get("features")
         if features is not None and features.min() >= 0:
             provides.add("nonnegative")
-        return Offer(frozenset(provides), 0 if features is None else features.shape[1], train_images)
+        width, images = 0 if features is None else features.shape[1], int((split.manifest.set == "train").sum())
+        return Offer(frozenset(provides), width, images, split.is_multi_label, parameters or dict)
 
     def save(self, path: Path) -> None:
-        save_tensors(path, prefixed("outputs", self.outputs) | prefixed("head", self.head))
+        save_tensors(
+            path, prefixed("outputs", self.outputs) | prefixed("head", self.head) | prefixed("shifted", self.shifted)
+        )
 
     @staticmethod
     def load(path: Path) -> "SavedOutputs":
         tensors, _ = load_tensors(path)
-        return SavedOutputs(Outputs(under("outputs", tensors)), under("head", tensors))
+        return SavedOutputs(
+            Outputs(under("outputs", tensors)), under("head", tensors), Outputs(under("shifted", tensors))
+        )
 
 
 def head_of(network: Network) -> State:

@@ -1,6 +1,6 @@
 """Fitting scores on known images, and applying them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,16 +10,19 @@ import torch
 from torch import Tensor
 
 from finegrain.evaluation.saved import SavedOutputs
+from finegrain.evaluation.shifted import Copies
+from finegrain.files.digests import shuffled
 from finegrain.files.progress import progress
 from finegrain.measures.detection import detection_metrics
 from finegrain.measures.intervals import Floats
-from finegrain.models.inputs import pixel_inputs
+from finegrain.models.inputs import Inputs, pixel_inputs
 from finegrain.models.network import Network, Outputs
 from finegrain.models.settings import ModelSettings
 from finegrain.scores.base import Known, ModelScore, Offer, Score, State
 from finegrain.splits.manifest import Split
 
 _ROWS_AT_ONCE = 1024
+_PROBED_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,9 @@ class Fitted:
     state: State
 
     def __call__(self, outputs: Outputs) -> Tensor:
-        chunks = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(outputs.logits), _ROWS_AT_ONCE))
+        chunks = (
+            slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(next(iter(outputs.values()))), _ROWS_AT_ONCE)
+        )
         with torch.no_grad():
             return torch.cat([self.score.compute(outputs.rows(rows).double(), self.state).double() for rows in chunks])
 
@@ -47,17 +52,25 @@ class Scorer:
     """The validation rows that may choose a temperature or a setting."""
     model: tuple[Callable[[], Network], ModelSettings] | None
     """Loads the network, for the scores that run it."""
+    copies: Copies | None = None
 
     @cached_property
     def known(self) -> Known:
         labels, is_train = torch.tensor(self.split.labels()), self.split.manifest.set == "train"
         train, val = self.outputs(is_train).double(), self.outputs(self.selection).double()
         train_labels, val_labels = labels[is_train.tolist()], labels[self.selection.tolist()]
-        return Known(train, train_labels, val, val_labels, self.split.classes, self.saved.head)
+        return Known(train, train_labels, val, val_labels, self.split.classes, self.saved.head, self._with_images)
+
+    def _with_images(self, count: int) -> tuple[Network, Iterator[Tensor]]:
+        assert self.model
+        network, train = self.model[0](), self.split.manifest[self.split.manifest.set == "train"]
+        chosen = train[train.id.isin(shuffled(train.id, "fitting images")[:count])]
+        return network, pixel_inputs(chosen, self.split.sources, self.model[1]).batches(network.device)
 
     @property
     def offer(self) -> Offer:
-        return self.saved.offer(int((self.split.manifest.set == "train").sum()), self.model is not None)
+        model = self.model
+        return self.saved.offer(self.split, (lambda: model[0]().parameter_sizes()) if model else None)
 
     def outputs(self, rows: pd.Series) -> Outputs:
         return self.saved.outputs.rows(torch.tensor(rows.to_numpy()))
@@ -76,12 +89,27 @@ class Scorer:
     def values(self, fitted: Fitted, rows: pd.Series) -> Floats:
         if not isinstance(fitted.score, ModelScore) or self.model is None:
             return fitted(self.outputs(rows)).numpy()
+        images = self.split.manifest[rows]
+        inputs = pixel_inputs(images.drop_duplicates("id"), self.split.sources, self.model[1])
+        return self._probed(fitted, inputs)[pd.factorize(images.id)[0]]
+
+    def column(self, fitted: Fitted) -> Floats:
+        """The values of the evaluated rows, and then those of their corrupted copies."""
+        parts = [self.values(fitted, self.split.manifest.set != "train")]
+        if self.copies and isinstance(fitted.score, ModelScore):
+            parts += [self._probed(fitted, inputs) for inputs in self.copies.inputs()]
+        elif self.copies:
+            parts.append(fitted(self.saved.shifted).numpy())
+        return np.concatenate(parts)
+
+    def _probed(self, fitted: Fitted, inputs: Inputs) -> Floats:
+        assert self.model
         network, parts = self.model[0]().eval(), []
-        inputs = pixel_inputs(self.split.manifest[rows], self.split.sources, self.model[1])
         with progress(f"Scoring with {fitted.score.name}", len(inputs)) as advance:
-            for images in inputs.batches(network.device):
-                parts.append(fitted(fitted.inputs(network, images) or Outputs()))
-                advance(len(images))
+            for batch in inputs.batches(network.device):
+                for images in batch.split(_PROBED_AT_ONCE):
+                    parts.append(fitted(fitted.inputs(network, images) or Outputs()))
+                    advance(len(images))
         return torch.cat(parts).numpy()
 
 

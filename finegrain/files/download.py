@@ -34,7 +34,8 @@ def _fetch(url: str, md5: str, path: Path) -> None:
     checksum = hashlib.md5(usedforsecurity=False)
     try:
         with urllib.request.urlopen(url, timeout=60) as response, path.open("wb") as file:
-            with progress("Downloading", int(response.headers.get("Content-Length", 0)) or None) as advance:
+            size = int(response.headers.get("Content-Length", 0))
+            with progress("Downloading", size or None) as advance:
                 while chunk := response.read(1 << 20):
                     if not file.tell() and chunk.lstrip().startswith(b"<"):
                         raise InputError(f"{url}: the server sent a web page, not the archive. Try again later.")

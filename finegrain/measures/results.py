@@ -61,7 +61,8 @@ class Run(os.PathLike[str]):
     def scores(self) -> pd.DataFrame:
         path = self.folder / "scores.parquet"
         scores, rows = read_frame(path), evaluated_rows(self.split)
-        if any(key not in scores or scores[key].tolist() != rows[key].tolist() for key in ("id", "set")):
+        own = scores[scores.role != "shift"] if "role" in scores else scores  # Corrupted copies come last.
+        if any(key not in own or own[key].tolist() != rows[key].tolist() for key in ("id", "set")):
             raise InputError(f"{path}: its rows are no longer those of the split. Restore it, or make the run again.")
         return scores
 

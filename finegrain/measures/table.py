@@ -41,9 +41,9 @@ def evaluated_rows(split: Split) -> pd.DataFrame:
     return split.manifest[split.manifest.set != "train"].reset_index(drop=True)
 
 
-def labelled_rows(split: Split, predicted: Sequence[Lineage]) -> pd.DataFrame:
+def labelled_rows(rows: pd.DataFrame, predicted: Sequence[Lineage]) -> pd.DataFrame:
     """A scores table that has no score yet."""
-    rows = evaluated_rows(split)[["id", "set", "role", "lineage"]]
+    rows = rows[["id", "set", "role", "lineage"]].reset_index(drop=True)
     return rows.assign(prediction=["".join(lineage[-1:]) for lineage in predicted], predicted_lineage=list(predicted))
 
 
@@ -86,16 +86,18 @@ class Comparisons:
     def estimates(self, scores: pd.DataFrame, details: pd.DataFrame | None, names: list[str]) -> dict[Key, Estimate]:
         """The classification metrics, and the detection metrics of the scores in `names`."""
         found, test = {}, self.samples["test"]
-        if (correct := _correct(scores, test)) is not None:
-            rows = None if details is None else details.iloc[test.rows]
-            found = {
-                Key("", "test", "", name): e for name, e in classification_estimates(correct, test.units, rows).items()
-            }
+        if details is not None:
+            decisions = details[details.set == "test"]
+            units = pd.Series(test.units, scores.id[test.rows])[decisions.id].to_numpy()
+            found = classification_estimates(decisions.correct.to_numpy(), units, decisions)
+        elif (correct := _correct(scores, test)) is not None:
+            found = classification_estimates(correct, test.units, None)
+        estimates = {Key("", "test", "", name): estimate for name, estimate in found.items()}
         pairs = [pair for pair in self.pairs if pair[0] != "val" or self.can_tune(scores)]
         for score in names:
             for pair in pairs:
-                found |= {Key(score, *pair, name): e for name, e in self.detection(scores, score, *pair).items()}
-        return found
+                estimates |= {Key(score, *pair, name): e for name, e in self.detection(scores, score, *pair).items()}
+        return estimates
 
     def sampled(self, key: Key) -> Sample:
         """The side whose units an interval is said to sample."""

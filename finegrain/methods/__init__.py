@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, SerializeAsAny
 from finegrain.files.settings import Registry
 from finegrain.methods.base import Method
 from finegrain.methods.baseline import Baseline
+from finegrain.methods.distance_aware import DUQ, SNGP
 from finegrain.methods.diversified import A2D, HDR, DivDis
 from finegrain.methods.ensemble import DeepEnsemble
 from finegrain.methods.mc_dropout import MonteCarloDropout
@@ -28,6 +29,8 @@ METHODS = Registry[Method](
     A2D,
     DivDis,
     MonteCarloDropout,
+    SNGP,
+    DUQ,
 )
 
 AnyMethod = Annotated[SerializeAsAny[Method], BeforeValidator(METHODS.parse)]

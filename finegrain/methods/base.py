@@ -10,8 +10,9 @@ from torch import Tensor
 
 from finegrain.files.settings import Settings
 from finegrain.images.batches import Batch
+from finegrain.models.blueprint import Blueprint
 from finegrain.models.inputs import Inputs
-from finegrain.models.network import Blueprint, Network
+from finegrain.models.network import Network
 from finegrain.models.settings import ModelSettings
 from finegrain.sources.base import Lineage
 
@@ -25,6 +26,7 @@ class Session:
     train_labels: Tensor
     val: Inputs
     val_labels: Tensor
+    """Positions in `classes`; in a multi-label task, rows of 0 and 1."""
     batches: Callable[[int], Iterator[Batch]]
     """The training batches of an epoch."""
     epochs: int
@@ -37,6 +39,8 @@ class Method(Settings):
     name: str
 
     default_scores: ClassVar[tuple[str, ...]] = ("msp", "max_logit", "energy")
+    heads: ClassVar[tuple[str, ...]] = ("linear", "sngp")
+    suits_multi_label: ClassVar[bool] = False
     needs_pixels: ClassVar[bool] = False
     """Whether a frozen trunk's cached features cannot stand in for the images."""
     is_convex_on_features: ClassVar[bool] = False
@@ -67,6 +71,12 @@ class Method(Settings):
 
     def build(self, blueprint: Blueprint) -> Network:
         return blueprint.classifier()
+
+    def network(self, blueprint: Blueprint) -> Network:
+        """What `build` makes, told of its task."""
+        network = self.build(blueprint)
+        network.is_multi_label = blueprint.is_multi_label
+        return network
 
     def start(self, model: Any, session: Session) -> None:
         """Called once before the first step, and not again on resuming."""

@@ -1,6 +1,5 @@
 from numpy.random import Generator
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from finegrain.images.batches import Batch
 from finegrain.methods.base import Method
@@ -12,7 +11,9 @@ class Baseline(Method):
 
     name: str = "baseline"
 
+    heads = ("linear", "sngp", "duq")
+    suits_multi_label = True
     is_convex_on_features = True
 
     def losses(self, model: Network, batch: Batch, rng: Generator) -> dict[str, Tensor]:
-        return {"known": cross_entropy(model(batch.images).logits, batch.targets)}
+        return model.known_losses(batch.images, batch.targets)

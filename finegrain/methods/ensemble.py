@@ -4,12 +4,12 @@ import torch
 from numpy.random import Generator
 from pydantic import Field, PositiveInt
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from finegrain.images.batches import Batch
 from finegrain.methods.base import Method
-from finegrain.models.ensembles import Average, Ensemble
-from finegrain.models.network import Blueprint
+from finegrain.models.blueprint import Blueprint
+from finegrain.models.ensembles import Ensemble
+from finegrain.models.network import Average
 
 
 class Members(Method):
@@ -19,6 +19,8 @@ class Members(Method):
     hidden: PositiveInt = 256
     """The width inside a shallow member."""
     average: Average = "logits"
+
+    heads = ("linear",)
 
     def build(self, blueprint: Blueprint) -> Ensemble:
         return Ensemble(blueprint, self.members, self.hidden, self.average)
@@ -34,6 +36,7 @@ class DeepEnsemble(Members):
     members: Annotated[int, Field(ge=2)] = 4
     average: Average = "probabilities"
 
+    suits_multi_label = True
     default_scores = ("msp", "energy", "mutual_information", "logit_variance", "pds")
 
     @property
@@ -43,6 +46,6 @@ class DeepEnsemble(Members):
     def losses(self, model: Ensemble, batch: Batch, rng: Generator) -> dict[str, Tensor]:
         streams = enumerate(zip(batch.images.chunk(self.members), batch.targets.chunk(self.members), strict=True))
         each = [
-            cross_entropy(model.logits_of([member], images)[:, 0], targets) for member, (images, targets) in streams
+            model.criterion(model.logits_of([member], images)[:, 0], targets) for member, (images, targets) in streams
         ]
         return {"known": torch.stack(each).sum()}  # A sum gives each member the gradient that it would get alone.

@@ -3,8 +3,8 @@ from typing import Annotated
 from pydantic import Field
 
 from finegrain.methods.baseline import Baseline
+from finegrain.models.blueprint import Blueprint
 from finegrain.models.ensembles import DropoutClassifier
-from finegrain.models.network import Blueprint
 
 
 class MonteCarloDropout(Baseline):
@@ -18,6 +18,7 @@ class MonteCarloDropout(Baseline):
     passes: Annotated[int, Field(ge=2)] = 10
 
     default_scores = ("msp", "entropy", "mutual_information")
+    heads = ("linear",)
     is_convex_on_features = False
 
     def build(self, blueprint: Blueprint) -> DropoutClassifier:

@@ -16,10 +16,11 @@ from finegrain.images.batches import Batch
 from finegrain.methods.base import Method, Session
 from finegrain.methods.grouping import Groups, at_random, by_features, by_tree, from_lists
 from finegrain.methods.restructuring import flops_of, prune, split_branches
+from finegrain.models.blueprint import Blueprint
 from finegrain.models.branching import BranchedNetwork, layers_from, residual_blocks
 from finegrain.models.cost import count_flops
 from finegrain.models.inputs import outputs_of
-from finegrain.models.network import Blueprint, Outputs
+from finegrain.models.network import Outputs
 from finegrain.models.settings import ModelSettings
 from finegrain.scores.gaussian import class_means
 from finegrain.sources.base import Lineage
@@ -52,6 +53,7 @@ class SplitEnsemble(Method):
     balance: Annotated[float, Field(ge=0, lt=1)] = 0.9999
     ensemble_weight: NonNegativeFloat = 1e-4
 
+    heads = ("linear",)
     default_scores = ("subtask_confidence", "msp", "max_logit", "energy")
 
     def fault(self, model: ModelSettings, classes: Sequence[Lineage]) -> str | None:

@@ -8,6 +8,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 from finegrain.files.pictures import Size
+from finegrain.models.van import van_tiny
 
 
 def resnet_mini(size: Size) -> nn.Module:
@@ -44,4 +45,8 @@ def vit_4m(size: Size) -> nn.Module:
     )
 
 
-ARCHITECTURES: dict[str, Callable[[Size], nn.Module]] = {"resnet_mini": resnet_mini, "vit_4m": vit_4m}
+ARCHITECTURES: dict[str, Callable[[Size], nn.Module]] = {
+    "resnet_mini": resnet_mini,
+    "vit_4m": vit_4m,
+    "van_tiny": van_tiny,
+}

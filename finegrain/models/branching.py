@@ -95,6 +95,7 @@ class BranchedNetwork(Network):
         self.class_sizes = [1] * self.num_classes
         self.class_names = list(map(str, range(self.num_classes)))
         self.plain_flops = 0
+        self.takes_features = not layers
 
     def split(self, at: str, leaving: Sequence[int]) -> None:
         """Give the subtasks in `leaving` exact copies of this stage and of every later one."""

@@ -1,26 +1,16 @@
 """Networks that give several predictions for each image."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout
 
 from finegrain.models.backbones import Backbone
+from finegrain.models.blueprint import Blueprint
 from finegrain.models.heads import LinearHead, Standardise
-from finegrain.models.network import MAX_WIDTH, Blueprint, Classifier, Network
-
-Average = Literal["logits", "probabilities"]
-
-
-def averaged(members: Tensor, average: Average) -> Tensor:
-    """Images x members x classes to one row of logits. Either way, the members' mean energy stays readable."""
-    if average == "logits":
-        return members.mean(dim=1)
-    energy = members.logsumexp(dim=2, keepdim=True)
-    return (members - energy).logsumexp(dim=1) - math.log(members.shape[1]) + energy.mean(dim=1)
+from finegrain.models.network import MAX_WIDTH, Average, Classifier, Network, averaged
 
 
 def side_by_side(features: Sequence[Tensor]) -> Tensor:
@@ -72,7 +62,14 @@ class Ensemble(Network):
         outputs = [member(shared) for member in self.members]
         members = torch.stack([own["logits"] for own in outputs], dim=1)
         features = side_by_side([own["features"] for own in outputs])
-        return {"logits": averaged(members, self.average), "features": features, "members": members}
+        return {
+            "logits": averaged(members, "logits" if self.is_multi_label else self.average),
+            "features": features,
+            "members": members,
+        }
+
+    def describe(self) -> dict[str, Any]:
+        return {} if self.is_shallow else {"member_parameters": sum(self.members[0].parameter_sizes().values())}
 
     def linear_map(self) -> tuple[Tensor, Tensor] | None:
         """Of the members' mean logits."""
@@ -118,6 +115,7 @@ class DropoutClassifier(Network):
         for stage, channels in _trained_stages(self.backbone)[:-1]:
             self.inner.append(layer := ChannelDropout(channels, rate, passes))
             stage.register_forward_hook(layer.after)
+        self.takes_features = not self.inner
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         shared = None if self.inner else self.backbone(images)
@@ -129,7 +127,7 @@ class DropoutClassifier(Network):
             logits.append(self.head.linear(self.last(self.head.standardise(features[-1]))))
         members = torch.stack(logits, dim=1)
         return {
-            "logits": averaged(members, "probabilities"),
+            "logits": averaged(members, "logits" if self.is_multi_label else "probabilities"),
             "features": torch.stack(features).mean(dim=0),
             "members": members,
         }

@@ -1,19 +1,29 @@
 """What every model gives, and the plain classifier."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from finegrain.models.backbones import Backbone, build_backbone
+from finegrain.models.backbones import Backbone
 from finegrain.models.heads import LinearHead
-from finegrain.models.settings import ModelSettings
-from finegrain.sources.base import Lineage
 
 MAX_WIDTH = 8192
 """The most features whose covariance is still practical."""
+
+
+Average = Literal["logits", "probabilities"]
+
+
+def averaged(members: Tensor, average: Average) -> Tensor:
+    """Images x members x classes to one row of logits. Either way, the members' mean energy stays readable."""
+    if average == "logits":
+        return members.mean(dim=1)
+    energy = members.logsumexp(dim=2, keepdim=True)
+    return (members - energy).logsumexp(dim=1) - math.log(members.shape[1]) + energy.mean(dim=1)
 
 
 class Outputs(dict[str, Tensor]):
@@ -42,6 +52,9 @@ class Network(nn.Module):
     """Images from 0 to 1 in, `Outputs` out."""
 
     num_classes: int
+    is_multi_label = False
+    takes_features = True
+    """Whether `backbone`'s output may be passed in place of the images."""
 
     def __call__(self, *arguments: Any, **options: Any) -> Outputs:
         return Outputs(super().__call__(*arguments, **options))
@@ -49,6 +62,21 @@ class Network(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(iter(self.state_dict().values()), torch.empty(0)).device
+
+    def parameter_sizes(self) -> dict[str, int]:
+        return {name: parameter.numel() for name, parameter in self.named_parameters()}
+
+    def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return (binary_cross_entropy_with_logits if self.is_multi_label else cross_entropy)(logits, targets)
+
+    def known_losses(self, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        return {"known": self.criterion(self(images).logits, targets)}
+
+    def constrain(self, is_first: bool) -> None:
+        """Called before the first step, and after each one."""
+
+    def finish(self, train: Callable[[], Outputs], val: Callable[[], Outputs], val_labels: Tensor) -> None:
+        """Called after training. `train` and `val` run the network over those images."""
 
     def frozen_trunk(self) -> Backbone | None:
         """The frozen backbone that every output goes through, if any. Its features can stand in for images."""
@@ -74,36 +102,11 @@ class Classifier(Network):
         super().__init__()
         self.num_classes = num_classes
         self.backbone = backbone
-        self.head = LinearHead(backbone.width, num_classes)
+        self.head: Any = LinearHead(backbone.width, num_classes)
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         features = self.backbone(images)
         return {"logits": self.head(features), "features": features}
 
-    def linear_map(self) -> tuple[Tensor, Tensor]:
+    def linear_map(self) -> tuple[Tensor, Tensor] | None:
         return self.head.linear_map()
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    """What a method builds its network from."""
-
-    settings: ModelSettings
-    classes: Sequence[Lineage]
-    stored: dict[str, Any] | None = None
-    """The architecture of a saved network that is being loaded."""
-    init: Classifier | None = None
-
-    def backbone(self) -> Backbone:
-        if self.init is None:
-            return build_backbone(self.settings, self.stored and self.stored["backbone"])
-        backbone = build_backbone(self.settings, self.init.backbone.architecture())
-        backbone.load_state_dict(self.init.backbone.state_dict())
-        return backbone
-
-    def classifier(self) -> Classifier:
-        classifier = Classifier(self.backbone(), len(self.classes))
-        if self.init is not None:
-            classifier.head.load_state_dict(self.init.head.state_dict())
-            classifier.head.standardise.is_fixed = True
-        return classifier

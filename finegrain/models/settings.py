@@ -1,17 +1,18 @@
 """The recipe's `model` block."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from finegrain.files.pictures import Size
 from finegrain.files.settings import Settings
+from finegrain.models.head_settings import AnyHead, HeadSettings
 
 _Side = Annotated[int, Field(ge=8, le=4096)]
 ImageSize = Annotated[
     tuple[_Side, _Side], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value, value))
 ]
-OWN_BACKBONES = ("resnet_mini", "vit_4m")
+OWN_BACKBONES = ("resnet_mini", "vit_4m", "van_tiny")
 """These have no pretrained weights."""
 
 
@@ -22,7 +23,7 @@ class ModelSettings(Settings):
     resize: ImageSize | None = None
     """The size that images are stored at, when the input is a crop of it."""
     freeze: str | None = None
-    head: Literal["linear"] = "linear"
+    head: AnyHead = HeadSettings()
 
     @model_validator(mode="before")
     @classmethod

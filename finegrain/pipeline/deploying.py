@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from finegrain.detector.bundle import Detector
-from finegrain.detector.calibration import fit_rule, shortage, validation_roles
+from finegrain.detector.calibration import calibration_share, fit_rule, shortage, validation_roles
 from finegrain.detector.graph import write_onnx
 from finegrain.detector.settings import DetectorSettings
 from finegrain.evaluation.scorer import score_faults
@@ -39,6 +39,10 @@ def export(
     scorer, recipe = reopen(opened)
     if recipe is None or scorer.model is None:
         raise InputError(f"{run}: finegrain did not train this run, so it lacks the model. Export a trained run.")
+    if opened.split.is_multi_label:
+        raise InputError(
+            f"{run}: a detector names a class or its ancestor, and this run is multi-label. Export another."
+        )
     changes = {key: value for key, value in (("novel", novel), ("accept", accept)) if value is not None}
     settings = validate(DetectorSettings, Document(recipe.detector.dump() | changes, {(): Place("export")}), faults)
     faults.add(*score_faults(settings.novel, scorer.offer, opened.split, "--novel"))
@@ -46,8 +50,8 @@ def export(
         check_output(folder, "detector", opened.info["key"])
     faults.raise_any()
 
-    is_divided = opened.info["chose_on_val"] or settings.fits_on_val
-    selection, calibrates = validation_roles(opened.split, settings.calibration if is_divided else None)
+    share = calibration_share(opened.split, settings, opened.info["chose_on_val"])
+    selection, calibrates = validation_roles(opened.split, share)
     if not (images := int(calibrates.sum())):
         raise InputError(
             f"{run}: no validation image is left to set thresholds on. Raise val_fraction, and train again."

@@ -12,11 +12,12 @@ import torch
 from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
-from finegrain.detector.calibration import fit_rule, validation_roles
+from finegrain.detector.calibration import calibration_share, fit_rule, validation_roles
 from finegrain.detector.settings import DetectorSettings
 from finegrain.evaluation.predictions import predictions
 from finegrain.evaluation.saved import SavedOutputs
 from finegrain.evaluation.scorer import Scorer, score_faults
+from finegrain.evaluation.shifted import Copies
 from finegrain.evaluation.wrapped import Wrapped
 from finegrain.files.digests import digest
 from finegrain.files.documents import Document, Place, parse_override, read_document
@@ -77,6 +78,7 @@ def evaluate_model(
     modes = [(module, module.training) for module in model.modules()]
     try:
         network = Wrapped(model, Normalise(mean, std), _class_order(split, classes), settings.image_size)
+        network.is_multi_label = split.is_multi_label
         weights = hashlib.sha256()
         for tensor in network.state_dict().values():
             weights.update(tensor.detach().cpu().double().numpy().tobytes())
@@ -88,7 +90,7 @@ def evaluate_model(
         label = name or folder.resolve().name
         run = Run.start(folder, split, {"key": key, "family": label, "name": label, "method": type(model).__name__})
         saved.save(folder / OUTPUTS)
-        add_scores(run, scorer, record_predictions(run, saved), chosen)
+        add_scores(run, scorer, record_predictions(run, scorer), chosen)
     finally:
         for module, was_training in modes:
             module.training = was_training
@@ -134,14 +136,18 @@ def reopen(run: Run) -> tuple[Scorer, Recipe | None]:
     faults = Faults()
     recipe = validate(Recipe, read_document(run.folder / "recipe.yaml").without("scores"), faults)
     faults.raise_any()
-    is_divided = run.info["chose_on_val"] or recipe.detector.fits_on_val
-    selection, _ = validation_roles(split, recipe.detector.calibration if is_divided else None)
-    network = cache(lambda: load_network(run.folder, recipe.model, recipe.method, split.classes))
-    return Scorer(split, saved, selection, (network, recipe.model)), recipe
+    selection, _ = validation_roles(split, calibration_share(split, recipe.detector, run.info["chose_on_val"]))
+    network = cache(lambda: load_network(run.folder, recipe.model, recipe.method, split.classes, split.is_multi_label))
+    copies = Copies(split, recipe.shift, recipe.model) if recipe.shift else None
+    return Scorer(split, saved, selection, (network, recipe.model), copies), recipe
 
 
-def record_predictions(run: Run, saved: SavedOutputs) -> pd.DataFrame:
-    table, details = predictions(run.split, saved)
+def record_predictions(run: Run, scorer: Scorer) -> pd.DataFrame:
+    split, evaluated = scorer.split, scorer.split.manifest.set != "train"
+    parts = [predictions(split, split.manifest[evaluated], scorer.outputs(evaluated))]
+    if scorer.copies:
+        parts.append(predictions(split, scorer.copies.rows(), scorer.saved.shifted))
+    table, details = (pd.concat(frames, ignore_index=True) for frames in zip(*parts, strict=True))
     write_frame(run.folder / "predictions.parquet", details)
     return table
 
@@ -150,12 +156,16 @@ def add_scores(run: Run, scorer: Scorer, table: pd.DataFrame, scores: Sequence[S
     table, settings, warnings = table.copy(), dict(run.info.get("scores", {})), list(run.info.get("warnings", []))
     for score in scores:
         fitted = scorer.fit(score)
-        values = scorer.values(fitted, scorer.split.manifest.set != "train")
+        values = scorer.column(fitted)
         if values.shape != (len(table),):
             raise InputError(f"The score '{score.name}' gave an array of {values.shape}. Return one value per image.")
         if np.isfinite(values).all():
             table[score.name] = values
-            settings[score.name] = {"asked": score.dump("name"), "used": fitted.score.dump("name", "tune")}
+            settings[score.name] = {
+                "asked": score.dump("name"),
+                "used": fitted.score.dump("name", "tune"),
+                **fitted.score.describe(fitted.state),
+            }
         else:
             warnings.append(
                 f"The score '{score.name}' is not finite on {(~np.isfinite(values)).sum()} images, and is left out."
@@ -167,11 +177,13 @@ def add_scores(run: Run, scorer: Scorer, table: pd.DataFrame, scores: Sequence[S
 
 
 def record_verdicts(run: Run, scorer: Scorer, settings: DetectorSettings, calibrates: pd.Series) -> None:
-    if not calibrates.any():
+    if scorer.split.is_multi_label or not calibrates.any():
         return
     rule, evaluated = fit_rule(scorer, settings, calibrates), scorer.split.manifest.set != "train"
     values = (torch.tensor(scorer.values(test.fitted, evaluated)) for test in (rule.novel, rule.foreign))
     verdicts = rule.table(scorer.outputs(evaluated).logits, *values)
-    write_frame(run.folder / "verdicts.parquet", pd.concat([run.scores[["id", "set"]], verdicts], axis=1))
+    write_frame(
+        run.folder / "verdicts.parquet", pd.concat([run.scores[["id", "set"]][: len(verdicts)], verdicts], axis=1)
+    )
     names = {"novel": settings.novel.name, "foreign": settings.foreign.name}
     run.update(detector=names | {"accept": settings.accept, "calibration_images": int(calibrates.sum())})

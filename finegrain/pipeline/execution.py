@@ -4,6 +4,7 @@ import os
 import platform
 import time
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 
 from finegrain.evaluation.saved import SavedOutputs
 from finegrain.evaluation.scorer import Scorer
+from finegrain.evaluation.shifted import Copies
 from finegrain.files.atomic import write_text
 from finegrain.files.documents import write_document
 from finegrain.files.errors import InputError
@@ -23,7 +25,7 @@ from finegrain.files.tables import write_csv
 from finegrain.files.version import __version__
 from finegrain.measures.results import Run
 from finegrain.models.cost import measure_cost
-from finegrain.models.network import Classifier, Network
+from finegrain.models.network import Classifier, Network, Outputs
 from finegrain.pipeline.evaluating import OUTPUTS, add_scores, record_predictions, record_verdicts
 from finegrain.pipeline.plan import Plan
 from finegrain.training.loop import get_accelerator, train_network
@@ -36,6 +38,7 @@ def execute(plan: Plan, folder: Path) -> Run:
     recipe = plan.recipe
     run = _open(plan, folder)
     asked = {"scores": [score.dump() for score in recipe.scores], "detector": recipe.detector.dump()}
+    asked |= {"shift": recipe.shift.dump()} if recipe.shift else {}
     if run.info["finished"] and run.info.get("asked") == asked:
         log.info("%s is finished already", folder)
         if run.info["name"] != recipe.name:
@@ -52,10 +55,12 @@ def execute(plan: Plan, folder: Path) -> Run:
     else:
         saved = SavedOutputs.compute(network, plan.split, recipe.model)
         run.update(cost=measure_cost(network, recipe.model.image_size))
-        saved.save(folder / OUTPUTS)
+    copies = Copies(plan.split, recipe.shift, recipe.model) if recipe.shift else None
+    saved = replace(saved, shifted=copies.outputs(network) if copies else Outputs())
+    saved.save(folder / OUTPUTS)
     selection, calibrates = plan.roles
-    scorer = Scorer(plan.split, saved, selection, (lambda: network, recipe.model))
-    add_scores(run, scorer, record_predictions(run, saved), recipe.scores)
+    scorer = Scorer(plan.split, saved, selection, (lambda: network, recipe.model), copies)
+    add_scores(run, scorer, record_predictions(run, scorer), recipe.scores)
     record_verdicts(run, scorer, recipe.detector, calibrates)
     run.update(finished=True, asked=asked)
     return run
@@ -84,7 +89,7 @@ def _open(plan: Plan, folder: Path) -> Run:
 def _trained(plan: Plan, run: Run) -> Network:
     recipe, checkpoint = plan.recipe, run.folder / "checkpoint.safetensors"
     if (run.folder / WEIGHTS).is_file():
-        network = load_network(run.folder, recipe.model, recipe.method, plan.split.classes)
+        network = load_network(run.folder, recipe.model, recipe.method, plan.split.classes, plan.split.is_multi_label)
     else:
         init = _init_network(plan.init) if plan.init and not checkpoint.exists() else None
         log.info("Training %s into %s", recipe.name, run.folder)

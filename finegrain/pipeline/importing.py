@@ -50,7 +50,7 @@ def metrics(
     predicted = _predictions(table, rows, split, faults) if table.has("prediction") else {}
     faults.raise_any()
 
-    result = labelled_rows(split, [predicted.get(key, ()) for key in wanted.id])
+    result = labelled_rows(wanted, [predicted.get(key, ()) for key in wanted.id])
     for column in names:
         result[column] = (-1 if higher_is_known else 1) * wanted.id.map(values[column]).astype("float64")
     key = digest(split.fingerprint, values, predicted)

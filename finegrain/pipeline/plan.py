@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from finegrain.detector.calibration import shortage, validation_roles
+from finegrain.detector.calibration import calibration_share, shortage, validation_roles
 from finegrain.files.digests import digest
 from finegrain.pipeline.recipe import Recipe
 from finegrain.splits.manifest import Split
@@ -35,15 +35,12 @@ class Plan:
     def chooses_on_val(self) -> bool:
         train = self.recipe.train
         own = (train.checkpoint == "best" and train.epochs > 1) or self.recipe.method.fits_on_val
-        return own or bool(self.init and self.init.chooses_on_val)
+        return own or self.recipe.model.head.fits_on_val or bool(self.init and self.init.chooses_on_val)
 
     @cached_property
     def roles(self) -> tuple[pd.Series, pd.Series]:
         """The validation rows that choose, and those that calibrate the detector."""
-        detector = self.recipe.detector
-        return validation_roles(
-            self.split, detector.calibration if self.chooses_on_val or detector.fits_on_val else None
-        )
+        return validation_roles(self.split, calibration_share(self.split, self.recipe.detector, self.chooses_on_val))
 
     def job(self) -> TrainingJob:
         recipe = self.recipe
@@ -84,7 +81,8 @@ class Plan:
             *(self.init.pool.warnings if self.init and self.init.pool else []),
             *(self.pool.warnings if self.pool else []),
         ]
-        return found + list(filter(None, [shortage(int(self.roles[1].sum()), self.recipe.detector.accept)]))
+        too_few = not self.split.is_multi_label and shortage(int(self.roles[1].sum()), self.recipe.detector.accept)
+        return [*found, too_few] if too_few else found
 
 
 def _own_code(method: object) -> str | None:

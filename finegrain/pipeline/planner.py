@@ -8,12 +8,16 @@ import torch
 from finegrain.evaluation.saved import SavedOutputs, head_of
 from finegrain.evaluation.scorer import score_faults
 from finegrain.files.digests import digest
-from finegrain.files.errors import Faults, InputError
+from finegrain.files.errors import Faults, InputError, listed
 from finegrain.files.locations import PathLike, find_yaml
 from finegrain.images.augment import Augmenter
-from finegrain.models.network import Blueprint, Classifier, Network
+from finegrain.models.blueprint import Blueprint
+from finegrain.models.network import Classifier, Network
 from finegrain.pipeline.plan import Plan
 from finegrain.pipeline.reading import Overrides, RecipeFile, read_recipes
+from finegrain.pipeline.recipe import Recipe
+from finegrain.scores import SCORES
+from finegrain.scores.base import Score
 from finegrain.sources.base import Lineage
 from finegrain.splits.build import Survey, build_split, survey
 from finegrain.splits.hierarchy import load_hierarchy
@@ -87,9 +91,9 @@ class _Planner:
 
     def _plan(self, file: RecipeFile, shared: dict[str, Any], split: Split, found: Survey) -> Plan:
         init = file.init and self._plan(file.init, shared, split, found)
-        plan = Plan(file.recipe.model_copy(update=shared), split, self._pool(file, split, found), init)
-        if reason := file.recipe.method.fault(file.recipe.model, split.classes):
-            self.faults.add(f"{file.document.at('method')}: {reason}")
+        recipe = file.recipe.model_copy(update=shared | {"scores": _scores(file.recipe, split)})
+        plan = Plan(recipe, split, self._pool(file, split, found), init)
+        self.faults.add(*_method_faults(file, split.classes, split.is_multi_label))
         return plan
 
     def _outliers(self, file: RecipeFile) -> Any:
@@ -111,32 +115,59 @@ class _Planner:
         if reason := Augmenter(recipe.train.augment, recipe.model.image_size).fault(recipe.model.stored_size):
             self.faults.add(f"{document.at('train', 'augment')}: {reason}. Change the steps.")
         if recipe.train.optimizer == "lbfgs" and (
-            recipe.model.freeze != "all" or not recipe.method.is_convex_on_features or recipe.train.augment
+            recipe.model.freeze != "all"
+            or not recipe.method.is_convex_on_features
+            or recipe.train.augment
+            or recipe.model.head.name != "linear"
         ):
             self.faults.add(
                 f"{document.at('train', 'optimizer')}: lbfgs fits a head on fixed features, so it needs model.freeze: all, "
-                "no augmentation, and a method such as baseline or oe. Use adamw."
+                "no augmentation, a linear head, and a method such as baseline or oe. Use adamw."
             )
         classes = split.classes if split else [(str(number),) for number in range(100)]
-        if is_init or recipe.method.fault(recipe.model, classes):
+        if reasons := _method_faults(file, classes, bool(split and split.is_multi_label)):
+            self.faults.add(*reasons)
             return
         key = [[link.recipe.model.dump(), link.recipe.method.dump()] for link in (file, file.init) if link]
-        sample = self._once(key, lambda: _sample_outputs(file, classes))
+        sample = None if is_init else self._once([key, len(classes)], lambda: _sample_outputs(file, classes))
         if sample and split:
-            offer = sample.offer(int((split.manifest.set == "train").sum()), has_model=True)
-            for index, score in enumerate(recipe.scores):
+            offer = sample[0].offer(split, lambda: sample[1])
+            for index, score in enumerate(_scores(recipe, split)):
                 self.faults.add(*score_faults(score, offer, split, document.at("scores", index)))
-            for role in ("novel", "foreign"):
+            for role in () if split.is_multi_label else ("novel", "foreign"):
                 self.faults.add(
                     *score_faults(getattr(recipe.detector, role), offer, split, document.at("detector", role))
                 )
 
 
-def _sample_outputs(file: RecipeFile, classes: Sequence[Lineage]) -> SavedOutputs:
-    """The untrained network's outputs on noise, which show what it can offer a score."""
+def _scores(recipe: Recipe, split: Split) -> list[Score]:
+    """The recipe's own; or else those of its head and its method that suit the task."""
+    names = dict.fromkeys([*recipe.model.head.default_scores, *recipe.method.default_scores])
+    defaults = [SCORES.parse(name) for name in names if SCORES[name].suits_multi_label or not split.is_multi_label]
+    return recipe.scores or defaults or [SCORES.parse("knn")]
+
+
+def _method_faults(file: RecipeFile, classes: Sequence[Lineage], is_multi_label: bool) -> list[str]:
+    method, model, at = file.recipe.method, file.recipe.model, file.document.at
+    if is_multi_label and not (method.suits_multi_label and model.head.name == "linear"):
+        what = method.name if not method.suits_multi_label else f"the head {model.head.name}"
+        return [
+            f"{at('method')}: {what} needs a softmax over classes, and this hierarchy is multi-label. "
+            "Use baseline, ensemble or mc_dropout, with a linear head."
+        ]
+    if model.head.name not in method.heads:
+        return [
+            f"{at('model', 'head')}: {method.name} cannot train a {model.head.name} head. Use {listed(method.heads)}."
+        ]
+    return [f"{at('method')}: {reason}"] if (reason := method.fault(model, classes)) else []
+
+
+def _sample_outputs(file: RecipeFile, classes: Sequence[Lineage]) -> tuple[SavedOutputs, dict[str, int]]:
+    """The untrained network's outputs on noise and its parameters' sizes, which show what it can offer a score."""
     with seeded(0), torch.no_grad():
         network = _build(file, classes).eval()
-        return SavedOutputs(network(torch.rand(2, 3, *file.recipe.model.image_size)), head_of(network))
+        outputs = network(torch.rand(2, 3, *file.recipe.model.image_size))
+    return SavedOutputs(outputs, head_of(network)), network.parameter_sizes()
 
 
 def _build(file: RecipeFile, classes: Sequence[Lineage]) -> Network:

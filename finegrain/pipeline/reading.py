@@ -14,7 +14,6 @@ from finegrain.files.settings import as_list, validate
 from finegrain.methods import METHODS
 from finegrain.models.settings import ModelSettings
 from finegrain.pipeline.recipe import Recipe
-from finegrain.scores import SCORES
 
 MAX_CHAIN = 20
 Overrides = Mapping[str, Any] | Sequence[str]
@@ -134,7 +133,7 @@ def _resolve(
         if isinstance(given, dict) and "image_size" in given:
             del model_defaults["resize"]
     with suppress(ValueError):  # Validation reports it.
-        has_weights = bool(init) or ModelSettings.model_validate(document.data.get("model", {})).pretrained
+        has_weights = bool(init) or ModelSettings.model_validate(_model_part(document).data.get("model", {})).pretrained
         model_defaults |= METHODS.parse(document.data.get("method", "baseline")).model_defaults(has_weights)
     if model_defaults:
         document = Document({"model": model_defaults}, {}).overlaid(document)
@@ -153,7 +152,6 @@ def _resolve(
         "name": recipe.name or name,
         "outliers": outliers,
         "train": recipe.train.resolved(recipe.model, recipe.method, init is not None),
-        "scores": recipe.scores or [SCORES.parse(score) for score in recipe.method.default_scores],
     }
     return RecipeFile(recipe.model_copy(update=resolved), document, init)
 

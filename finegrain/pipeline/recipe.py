@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Discriminator, Field, NonNegativeInt, Posi
 
 from finegrain.detector.settings import DetectorSettings
 from finegrain.files.settings import Settings, Version
+from finegrain.images.corruptions import Shift
 from finegrain.methods import METHODS, AnyMethod
 from finegrain.models.settings import ModelSettings
 from finegrain.scores import AnyScore
@@ -50,6 +51,9 @@ class Recipe(ScoreList):
     outliers: Outliers | None = None
     train: TrainSettings = TrainSettings()
     detector: DetectorSettings = DetectorSettings()
+    shift: Annotated[Shift | None, BeforeValidator(lambda value: None if str(value).lower() == "false" else value)] = (
+        None
+    )
     seed: NonNegativeInt = 0
     draw: NonNegativeInt = 0
     seeds: Repeats = 1

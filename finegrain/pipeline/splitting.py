@@ -68,10 +68,12 @@ def load_dataset(split: PathLike | Split, *, image_size: int | Size | None = Non
     if size is not None and min(size) < 1:
         raise InputError(f"image_size is {image_size}. Give a number of pixels, or a height and a width.")
     tree = Tree(split.classes, split.hierarchy.levels)
+    label = datasets.ClassLabel(names=[tree.short_name(lineage) for lineage in split.classes])
+    labels = [row.nonzero()[0].tolist() for row in split.targets()] if split.is_multi_label else split.labels()
     features = datasets.Features(
         id=datasets.Value("string"),
         image=datasets.Image(),
-        label=datasets.ClassLabel(names=[tree.short_name(lineage) for lineage in split.classes]),
+        label=[label] if split.is_multi_label else label,
         lineage=[datasets.Value("string")],
     )
 
@@ -86,7 +88,7 @@ def load_dataset(split: PathLike | Split, *, image_size: int | Size | None = Non
         }
 
     def parts() -> Iterator[tuple[str, Any]]:
-        for name, rows in split.manifest.assign(label=split.labels()).groupby("set", sort=False):
+        for name, rows in split.manifest.assign(label=labels).groupby("set", sort=False):
             path = cache_folder() / "datasets" / f"{digest(split.fingerprint, name, size)}.arrow"
             if not path.is_file():
                 schema = features.arrow_schema

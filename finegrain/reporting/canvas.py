@@ -135,6 +135,12 @@ def name_rows(axes: Axes, names: Sequence[str], limit: int = 44) -> None:
     axes.grid(axis="x")
 
 
+def rule_rows(axes: Axes, count: int) -> None:
+    """Where each row holds several marks, a line shows which belong together."""
+    for row in range(1, count):
+        axes.axhline(row - 0.5, color="#e6e6e6", linewidth=0.6, zorder=0)
+
+
 def chance(axes: Axes, value: float, upright: bool = False) -> None:
     (axes.axhline if upright else axes.axvline)(value, color=GREY, linestyle=":", linewidth=0.9, zorder=1)
 

@@ -11,6 +11,10 @@ def caveats(study: Study) -> list[str]:
         notes.append(
             "The data is synthetic. These numbers show how finegrain works, and say nothing about real images."
         )
+    if split.is_multi_label:
+        notes.append(
+            f"The task is multi-label: accuracy and calibration are over the decisions on {len(split.classes)} attributes."
+        )
     if not study.levels:
         notes.append("No class is held out, so nothing here measures how unseen relatives of the known classes fare.")
     elif untuned := [e.name for e in entries if not all(r.comparisons.can_tune(r.run.scores) for r in e.repeats)]:

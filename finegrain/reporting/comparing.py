@@ -105,6 +105,7 @@ def scores(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
             own = data[(data.method == entry.name) & (data.known == pair[0]) & (data.unknown == pair[1])]
             canvas.dots(axes, entry, own.score.map(names.index) + canvas.dodge(position, len(study.entries), 0.75), own)
         canvas.name_rows(axes, names)
+        canvas.rule_rows(axes, len(names))
         canvas.chance(axes, 0.5)
         axes.set_xlabel(canvas.wrapped(("AUROC: " if pair[0] == "test" else "") + study.title(pair), 40))
     canvas.legend(figure, study.entries, with_score=False)
@@ -130,6 +131,7 @@ def difficulty(study: Study, data: pd.DataFrame) -> Iterator[Chart]:
             for row in hardest.itertuples()
         ]
         canvas.name_rows(axes, names, 66)
+        canvas.rule_rows(axes, len(names))
         canvas.chance(axes, 0.5)
         axes.set_xlabel(
             "AUROC against\n" + ("all known classes" if against == "all" else "its nearest known relatives")

@@ -88,7 +88,7 @@ def distributions(study: Study) -> Iterator[Chart]:
         canvas.name_rows(axes, [study.in_words(name) for name in names])
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.set(title=canvas.wrapped(entry.name, 26), xlabel=canvas.wrapped(f"{repeat.headline} (more unusual →)", 28))
-    caption = "Score distributions in each method's first run, each scaled to its peak. The dashed line accepts 95% of known test images."
+    caption = "Score distributions in each method's first run, each scaled to its peak. The dashed line accepts 95% of known test images. msp and its kin are log-odds."
     yield Chart("distributions", caption, figure, pd.concat(parts))
 
 

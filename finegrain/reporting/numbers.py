@@ -62,7 +62,7 @@ def difficulty_rows(study: Study) -> pd.DataFrame:
     rows = []
     for entry in study.entries:
         estimates, predicted = defaultdict(list), defaultdict(Counter[Lineage])
-        for repeat in entry.repeats:
+        for repeat in [] if study.split.is_multi_label else entry.repeats:
             for leaf, against, estimate, taken_for in _class_estimates(repeat):
                 estimates[leaf, against].append((repeat.run, estimate))
                 predicted[leaf, against].update(taken_for)

@@ -11,7 +11,7 @@ from finegrain.files.atomic import atomic_path, write_text
 from finegrain.files.stored import holds, read_info, write_info
 from finegrain.files.version import __version__
 from finegrain.measures.results import Run
-from finegrain.reporting import comparing, curves, numbers, tables, trees
+from finegrain.reporting import comparing, curves, memory, numbers, robustness, tables, trees
 from finegrain.reporting.canvas import Chart, paper_style
 from finegrain.reporting.caveats import caveats
 from finegrain.reporting.formats import Table
@@ -29,8 +29,9 @@ def _sections(study: Study) -> Iterator[tuple[str, Iterable[Table | Chart]]]:
         "Scores",
         [*comparing.scores(study, everything), tables.every_score(study, everything), tables.diversity(study)],
     )
+    yield "Memory", memory.blocks(study)
     yield "Detector", [tables.verdicts(study)]
-    yield "Calibration", [tables.calibration(study), *curves.calibration(study)]
+    yield "Calibration", [tables.calibration(study), *curves.calibration(study), *robustness.shift(study)]
     yield (
         "Training and cost",
         [*curves.training(study), *trees.learned_trees(study), *comparing.cost(study), tables.runs(study)],

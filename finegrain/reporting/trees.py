@@ -20,6 +20,8 @@ _BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
 
 def class_tree(study: Study) -> Iterator[Chart]:
     split = study.split
+    if split.is_multi_label:
+        return
     rows = split.manifest[split.manifest.role != "true_ood"]
     tree = Tree(rows.lineage, split.hierarchy.levels)
     held = rows[rows.role != "known"]

@@ -7,7 +7,18 @@ from pydantic import BeforeValidator, SerializeAsAny
 from finegrain.files.errors import InputError
 from finegrain.files.settings import Registry
 from finegrain.measures.table import LABEL_COLUMNS
-from finegrain.scores import gaussian, geometry, hierarchical, members, neighbours, odin, shaping, softmax
+from finegrain.scores import (
+    curvature,
+    distance_aware,
+    gaussian,
+    geometry,
+    hierarchical,
+    members,
+    neighbours,
+    odin,
+    shaping,
+    softmax,
+)
 from finegrain.scores.base import Score
 
 SCORES = Registry[Score](
@@ -36,6 +47,12 @@ SCORES = Registry[Score](
     members.MutualInformation,
     members.LogitVariance,
     members.PredictiveDiversity,
+    distance_aware.DempsterShafer,
+    distance_aware.GaussianProcessVariance,
+    distance_aware.KernelDistance,
+    curvature.SketchedLanczos,
+    curvature.LocalEnsemble,
+    curvature.DiagonalLaplace,
 )
 
 AnyScore = Annotated[SerializeAsAny[Score], BeforeValidator(SCORES.parse)]

@@ -1,7 +1,7 @@
 """What an OOD score is. Higher always means more unusual."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, ClassVar, Self
@@ -25,6 +25,8 @@ NEEDS = {
     "nonnegative": "features that are never negative, as a ResNet's are and a transformer's are not",
     "members": "an ensemble's members",
     "subtasks": "Split-Ensemble's subtasks",
+    "variance": "the variance of an SNGP head",
+    "kernels": "the kernels of a DUQ head",
     "model": "the model itself",
 }
 
@@ -40,6 +42,8 @@ class Known:
     classes: Sequence[Lineage]
     head: State
     """`weight` and `bias`, if the logits are linear in the features."""
+    model: Callable[[int], tuple[Network, Iterator[Tensor]]] | None = None
+    """The network, and batches of up to so many training images."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,9 @@ class Offer:
     provides: frozenset[str]
     width: int
     train_images: int
+    is_multi_label: bool
+    parameters: Callable[[], dict[str, int]]
+    """The size of each parameter."""
 
 
 class Score(Settings):
@@ -60,6 +67,7 @@ class Score(Settings):
 
     reads: ClassVar[tuple[str, ...]] = ("logits",)
     fits_on_val: ClassVar[bool] = False
+    suits_multi_label: ClassVar[bool] = False
 
     @model_validator(mode="after")
     def _valid_grid(self) -> Self:
@@ -83,10 +91,16 @@ class Score(Settings):
 
     def refusal(self, offer: Offer) -> str | None:
         """Why this score does not suit the model, if it does not."""
+        if offer.is_multi_label and not self.suits_multi_label:
+            return "it needs a softmax over classes, which a multi-label model does not have"
         lacking = [NEEDS.get(need, need) for need in self.reads if need not in offer.provides]
         return f"it needs {' and '.join(lacking)}" if lacking else None
 
     def fit(self, known: Known) -> State:
+        return {}
+
+    def describe(self, state: State) -> dict[str, Any]:
+        """What the report states of the fitted score."""
         return {}
 
     @abstractmethod

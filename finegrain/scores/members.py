@@ -26,6 +26,8 @@ class MutualInformation(_Members):
 class LogitVariance(_Members):
     name: str = "logit_variance"
 
+    suits_multi_label = True
+
     def compute(self, outputs: Outputs, state: State) -> Tensor:
         members = outputs["members"]
         return (members - members.mean(dim=1, keepdim=True)).square().mean(dim=1).sum(dim=1)

@@ -43,6 +43,7 @@ class NearestNeighbour(_Neighbours):
     name: str = "knn"
 
     reads = ("features",)
+    suits_multi_label = True
 
     def fit(self, known: Known) -> State:
         return self.bank(known, unit_length(known.train.features))

@@ -64,6 +64,8 @@ class MaxLogit(Score):
 
     name: str = "max_logit"
 
+    suits_multi_label = True
+
     def compute(self, outputs: Outputs, state: State) -> Tensor:
         return -outputs.logits.amax(dim=1)
 

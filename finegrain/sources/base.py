@@ -31,6 +31,7 @@ class Record(NamedTuple):
     box: Box | None = None
     dropped: str = ""
     """Why the record cannot be used, if so."""
+    attributes: tuple[str, ...] = ()
 
 
 class Source(Settings):
@@ -53,6 +54,10 @@ class Source(Settings):
     @abstractmethod
     def stamp(self, path: str) -> str:
         """A cheap text that changes whenever the image does. Raises OSError for a missing one."""
+
+    def attribute_records(self, at: str) -> tuple[list[str], list[Record]]:
+        """The names of the attributes, and every image with those that it has."""
+        raise InputError(f"{at}: a {self.kind} source has no attributes. Use a celeba or a table source.")
 
     def digest(self, path: str, content: bytes) -> str:
         """The image's identity on any machine."""

@@ -12,6 +12,7 @@ from finegrain.files.text import clean_name
 from finegrain.sources.base import PARTITION_NAMES, FileSource, Record, pixel_box
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_HAS = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["0", "-1", "false", "no"], False)
 
 
 class LabelTable(FileSource):
@@ -19,11 +20,29 @@ class LabelTable(FileSource):
     root: Path = Path()
     file: Path
 
-    def records(self, levels: Sequence[str]) -> list[Record]:
+    def _table(self, *required: str) -> Table:
         file = self.root / self.file.expanduser()
         if not file.is_file():
             raise self.absent(f"the table {self.file}, with a column `path` and one column per level")
-        table = read_table(file, ["path", *levels[-1:]])
+        return read_table(file, ["path", *required])
+
+    def attribute_records(self, at: str) -> tuple[list[str], list[Record]]:
+        """Each column that is not otherwise spoken for is an attribute."""
+        table = self._table()
+        names = [name for name in table.header if column_key(name) not in ("id", "path", "split", "group", *CORNERS)]
+        records = []
+        for record, (line, row) in zip(self.records([]), table.rows, strict=True):
+            cells = {name: row[column_key(name)].casefold() for name in names}
+            if odd := [name for name in names if cells[name] not in _HAS]:
+                raise InputError(
+                    f"{table.path}:{line}: {odd[0]} is '{cells[odd[0]]}'. Write 1 or 0, or remove the column."
+                )
+            records.append(record._replace(attributes=tuple(name for name in names if _HAS[cells[name]])))
+        return names, records
+
+    def records(self, levels: Sequence[str]) -> list[Record]:
+        table = self._table(*levels[-1:])
+        file = table.path
         if 0 < sum(map(table.has, CORNERS)) < len(CORNERS):
             raise InputError(f"{file}: a box needs all of the columns {', '.join(CORNERS)}. Add the rest.")
         if not levels:

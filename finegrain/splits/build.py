@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from finegrain.files.digests import digest
+from finegrain.files.digests import digest, shuffled
 from finegrain.files.errors import Faults, InputError, listed
 from finegrain.sources.base import Lineage, Record
+from finegrain.splits.attributes import attribute_holdouts, attribute_records
 from finegrain.splits.audit import find_leaks, verify
 from finegrain.splits.hierarchy import HierarchyFile, OwnClasses
 from finegrain.splits.holdouts import Holdouts, choose_holdouts
@@ -52,7 +53,7 @@ def survey(file: HierarchyFile, download: bool, faults: Faults) -> Survey:
                 others += [(name, record._replace(id=f"{name}/{record.id}", group="")) for record in found]
                 prints.append(found_prints)
 
-    records, named = labelled_records(file, faults)
+    records, named = (attribute_records if hierarchy.multi_label else labelled_records)(file, faults)
 
     def leaves(references: list, *keys: str) -> set[Lineage]:  # type: ignore[type-arg]
         found: set[Lineage] = set()
@@ -82,11 +83,15 @@ def survey(file: HierarchyFile, download: bool, faults: Faults) -> Survey:
     present = Tree({record.lineage for record in usable.values()} - foreign.keys(), hierarchy.levels)
     joined = Prints.join([main_prints, *prints])
     images = sorted(
-        (record.id, record.lineage, record.partition, record.group, record.box or (), key)
+        (record.id, record.lineage, record.partition, record.group, record.box or (), key, *record.attributes)
         for (_, record), key in zip(everything, joined.digests, strict=True)
         if not record.dropped
     )
-    protocol = digest(images, sorted(foreign.items()), hierarchy.dump("version", "name", "source", "tree", "true_ood"))
+    # Without the defaults, a key that a later version adds leaves earlier draws comparable.
+    choices = hierarchy.model_dump(
+        mode="json", exclude={"version", "name", "source", "tree", "true_ood"}, exclude_defaults=True
+    )
+    protocol = digest(images, sorted(foreign.items()), choices)
     return Survey(file, everything, joined, named, present, foreign, protocol)
 
 
@@ -94,7 +99,10 @@ def build_split(found: Survey, draw: int, faults: Faults) -> Split:
     """Raises every fault in `faults`, since a split of faulty input would mean nothing."""
     hierarchy = found.file.hierarchy
     with faults.collect():
-        holdouts = choose_holdouts(found.file, found.named, found.present, draw, faults)
+        if hierarchy.multi_label:
+            holdouts = attribute_holdouts(found.file, found.present)
+        else:
+            holdouts = choose_holdouts(found.file, found.named, found.present, draw, faults)
     faults.raise_any()
 
     known = (record for origin, record in found.records if not origin and not record.dropped)
@@ -119,7 +127,11 @@ def build_split(found: Survey, draw: int, faults: Faults) -> Split:
     levels = [f"L{depth}" for depth in range(1, len(hierarchy.levels) + 1)]
     order = ["train", "val", "test", *levels, *hierarchy.holdout_sets, "tuning", *hierarchy.true_ood]
     kept = sorted((row for row in rows if row.id not in dropped), key=lambda row: (order.index(row.set), row.id))
-    manifest = pd.DataFrame(kept, columns=Row._fields)
+    manifest = _thinned(pd.DataFrame(kept, columns=Row._fields), hierarchy.images_per_set, hierarchy.seed)
+    dropped |= dict.fromkeys({row.id for row in kept} - set(manifest.id), ("beyond images_per_set", ""))
+    if hierarchy.multi_label:
+        attributes = {record.id: record.attributes for _, record in found.records}
+        manifest["attributes"] = [attributes[key] for key in manifest.id]
     drops = pd.DataFrame(
         [(key, *dropped[key]) for key in sorted(dropped)], columns=["id", "reason", "cause"], dtype=str
     )
@@ -127,6 +139,16 @@ def build_split(found: Survey, draw: int, faults: Faults) -> Split:
     _check_sizes(split, found, holdouts)
     verify(manifest)
     return split
+
+
+def _thinned(manifest: pd.DataFrame, limit: int | None, seed: int) -> pd.DataFrame:
+    if limit is None:
+        return manifest
+    kept = {
+        (key, name) for name, part in manifest.groupby("set") for key in shuffled(part.id, "thin", seed, name)[:limit]
+    }
+    is_kept = [row in kept or row[1] == "train" for row in zip(manifest.id, manifest.set, strict=True)]
+    return manifest[is_kept].reset_index(drop=True)
 
 
 def _sets_of(origin: str, record: Record, holdouts: Holdouts, found: Survey) -> list[tuple[str, str]]:
@@ -147,7 +169,7 @@ def _check_sizes(split: Split, found: Survey, holdouts: Holdouts) -> None:
     hierarchy, document, manifest, faults = split.hierarchy, found.file.document, split.manifest, Faults()
     drops = "; ".join(f"{count:,}: {reason}" for reason, count in split.dropped.reason.value_counts().items())
     drops = f" (dropped {drops})" if drops else ""
-    trained = set(split.classes)
+    trained = set(manifest.lineage[manifest.set == "train"])
     if untrained := [leaf for leaf in found.present.leaves if leaf not in holdouts.sets and leaf not in trained]:
         faults.add(
             f"{document.at('source')}: {listed(map(path_of, untrained))} would be known but has no training image{drops}. "
@@ -160,11 +182,14 @@ def _check_sizes(split: Split, found: Survey, holdouts: Holdouts) -> None:
                 f"{document.at('source')}: no known image is left for {name}{drops}. "
                 f"Add images or groups, or set {name}_fraction to draw it anew."
             )
-    for name in sorted(({name for sets in holdouts.sets.values() for name in sets} | set(hierarchy.true_ood)) - filled):
+    for name in sorted(
+        ({name for sets in holdouts.sets.values() for name in sets} | {*hierarchy.holdout_sets, *hierarchy.true_ood})
+        - filled
+    ):
         at = document.at("true_ood", name) if name in hierarchy.true_ood else document.at("holdout")
         faults.add(f"{at}: no image is left for the set '{name}'{drops}. Choose other classes for it, or remove it.")
     faults.raise_any()
-    if lost := sorted(holdouts.sets.keys() - set(manifest.lineage)):
+    if not hierarchy.multi_label and (lost := sorted(holdouts.sets.keys() - set(manifest.lineage))):
         split.warnings.append(f"No image of the held-out {listed(map(path_of, lost))} is left to evaluate{drops}.")
     if untested := sorted(trained - set(manifest.lineage[manifest.set == "test"])):
         split.warnings.append(f"The known {listed(map(path_of, untested))} has no test image.")

@@ -80,6 +80,7 @@ class Hierarchy(Settings):
     name: str = ""
     source: AnySource
     levels: Names = []
+    multi_label: bool = False
     tree: Any = None
     holdout: dict[str, Request] = {}
     holdout_sets: dict[SetName, NamedSet] = {}
@@ -90,6 +91,7 @@ class Hierarchy(Settings):
     val_fraction: Fraction | None = None
     test_fraction: Fraction | None = None
     train_per_class: PositiveInt | None = None
+    images_per_set: PositiveInt | None = None
     long_tail: Annotated[float, Field(ge=1)] = 1
     duplicates: Literal["near", "exact"] = "near"
     seed: NonNegativeInt = 0
@@ -120,7 +122,7 @@ def load_hierarchy(path: Path, data: PathLike | None, faults: Faults) -> Hierarc
     document = read_document(path)
     hierarchy = validate(Hierarchy, document, faults)
     folder = data_folder(data, path)
-    levels = hierarchy.levels or list(hierarchy.source.level_names())
+    levels = ["attribute"] if hierarchy.multi_label else hierarchy.levels or list(hierarchy.source.level_names())
     if not levels or len(set(levels)) < len(levels):
         raise InputError(f"{document.at('levels')}: name each level once, from the top, as in [maker, model].")
 

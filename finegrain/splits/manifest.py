@@ -50,7 +50,7 @@ def read_picture(row: Any, sources: Mapping[str, Source], size: Size | None) -> 
 
 
 def fingerprint_of(manifest: pd.DataFrame) -> str:
-    columns = ("id", "set", "role", "lineage", "group", "box", "digest")
+    columns = ("id", "set", "role", "lineage", "group", "box", "digest", *["attributes"] * ("attributes" in manifest))
     return digest(sorted(zip(*(manifest[column].tolist() for column in columns), strict=True), key=lambda row: row[:2]))
 
 
@@ -70,10 +70,17 @@ class Split:
     def fingerprint(self) -> str:
         return fingerprint_of(self.manifest)
 
+    @property
+    def is_multi_label(self) -> bool:
+        return self.hierarchy.multi_label
+
     @cached_property
     def classes(self) -> list[Lineage]:
-        """The known classes, in the order of a model's outputs."""
-        return sorted(set(self.manifest.lineage[self.manifest.set == "train"]))
+        """The known classes or attributes, in the order of a model's outputs."""
+        known = self.manifest[self.manifest.role == "known"]
+        return sorted(
+            {(name,) for own in known.attributes for name in own} if self.is_multi_label else set(known.lineage)
+        )
 
     @cached_property
     def sources(self) -> dict[str, Source]:
@@ -83,10 +90,16 @@ class Split:
         return list(self.manifest.set[self.manifest.role == role].unique())
 
     def labels(self) -> list[int]:
-        """Each row's position in `classes`, or -1 if it is not a known image."""
-        index = {lineage: position for position, lineage in enumerate(self.classes)}
+        """Each row's position in `classes`, or -1 if it has none."""
+        index = {} if self.is_multi_label else {lineage: position for position, lineage in enumerate(self.classes)}
         rows = zip(self.manifest.lineage, self.manifest.role, strict=True)
-        return [index[lineage] if role == "known" else -1 for lineage, role in rows]
+        return [index.get(lineage, -1) if role == "known" else -1 for lineage, role in rows]
+
+    def targets(self) -> NDArray[np.bool_]:
+        """Rows x classes: which of them each image has."""
+        if not self.is_multi_label:
+            return np.array(self.labels())[:, None] == np.arange(len(self.classes))
+        return np.array([[name in own for (name,) in self.classes] for own in self.manifest.attributes])
 
     def counts(self) -> pd.DataFrame:
         """Images, classes and held-out nodes per set."""
@@ -94,6 +107,8 @@ class Split:
         for (name, role), part in self.manifest.groupby(["set", "role"], sort=False):
             nodes = {lineage[:level] for lineage, level in zip(part.lineage, part.level, strict=True) if level}
             classes = set(part.lineage) - {()}
+            if self.is_multi_label and role != "true_ood":
+                classes = {name for own in part.attributes for name in own}
             rows.append({"set": name, "role": role, "images": len(part), "classes": len(classes), "nodes": len(nodes)})
         return pd.DataFrame(rows)
 
@@ -101,7 +116,10 @@ class Split:
         kept = self.manifest.id.nunique()
         lines = [
             f"Split '{self.hierarchy.name}', fingerprint {self.fingerprint}",
-            self.counts().rename(columns={"nodes": "held-out nodes"}).replace(0, "-").to_string(index=False),
+            self.counts()
+            .rename(columns={"nodes": "held-out nodes", "classes": "attributes" if self.is_multi_label else "classes"})
+            .replace(0, "-")
+            .to_string(index=False),
             f"{kept:,} kept + {len(self.dropped):,} dropped = {kept + len(self.dropped):,} images",
             *(f"  {count:>7,} dropped: {reason}" for reason, count in self.dropped.reason.value_counts().items()),
             "Audit passed: no held-out class, group or duplicate image crosses from training into evaluation.",

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import pandas as pd
 import torch
-from torch.nn.functional import one_hot
 
 from finegrain.images.augment import Augmenter
 from finegrain.images.batches import Batch, TrainingBatches
@@ -35,7 +34,8 @@ def open_session(job: TrainingJob, network: Network) -> tuple[Session, int]:
     """The session, and its number of steps per epoch."""
     split, settings, device = job.split, job.settings, network.device
     is_train = split.manifest.set == "train"
-    labels = torch.tensor(split.labels())
+    targets = torch.tensor(split.targets()).float()
+    labels = targets if split.is_multi_label else targets.argmax(dim=1)
     train_labels, val_labels = (labels[mask.tolist()] for mask in (is_train, job.selection))
     needs_pixels = network.frozen_trunk() is None or job.method.needs_pixels or bool(settings.augment)
 
@@ -49,7 +49,7 @@ def open_session(job: TrainingJob, network: Network) -> tuple[Session, int]:
     plain = model_inputs(network, split.manifest[is_train], split.sources, job.model)
     batches = TrainingBatches(
         known=training_inputs(split.manifest[is_train], split.sources).rows if needs_pixels else plain.rows,
-        targets=one_hot(train_labels, len(split.classes)).float(),
+        targets=targets[is_train.tolist()],
         outliers=training_inputs(job.outliers[0], {"": job.outliers[1]}).rows if job.outliers else None,
         outliers_per_image=job.method.outlier_ratio,
         augment=Augmenter(settings.augment, job.model.image_size) if needs_pixels else None,

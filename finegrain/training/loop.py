@@ -6,22 +6,23 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from accelerate import Accelerator
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 from torch.optim import LBFGS, Optimizer
 
 from finegrain.files.errors import InputError, RunError
 from finegrain.files.progress import log, progress
 from finegrain.images.batches import Batch
 from finegrain.methods.base import Session
+from finegrain.models.blueprint import Blueprint
 from finegrain.models.heads import Standardise
 from finegrain.models.inputs import outputs_of
-from finegrain.models.network import Blueprint, Classifier, Network
+from finegrain.models.network import Classifier, Network
 from finegrain.training.checkpoints import Checkpoint
 from finegrain.training.data import TrainingJob, open_session
 from finegrain.training.optimizers import build_optimizer, learning_rate, weight_penalty
@@ -53,9 +54,9 @@ def train_network(job: TrainingJob, init: Classifier | None, checkpoint_path: Pa
     """Train, or go on from the checkpoint. Returns the network with the chosen epoch's weights."""
     accelerator, method, settings = get_accelerator(), job.method, job.settings
     state = Checkpoint.load(checkpoint_path) if checkpoint_path.exists() else Checkpoint()
-    blueprint = Blueprint(job.model, job.split.classes, init=init)
+    blueprint = Blueprint(job.model, job.split.classes, init=init, is_multi_label=job.split.is_multi_label)
     with seeded(job.seed, _BUILD):
-        network = on_device(method.build(replace(blueprint, stored=state.architecture)))
+        network = on_device(method.network(replace(blueprint, stored=state.architecture)))
         if state.history:
             log.info("Going on after epoch %d", len(state.history))
             network.load_state_dict(state.weights)
@@ -63,6 +64,7 @@ def train_network(job: TrainingJob, init: Classifier | None, checkpoint_path: Pa
         if not state.history:
             if network.frozen_trunk():
                 _standardise(network, session)
+            network.constrain(is_first=True)
             method.start(network, session)
     optimizer = build_optimizer(on_device(network), settings)
     state.restore(optimizer)
@@ -80,6 +82,7 @@ def train_network(job: TrainingJob, init: Classifier | None, checkpoint_path: Pa
                         group["lr"] = lr
                     for name, loss in _step(job, network, optimizer, accelerator, batch, step).items():
                         totals[name] += loss  # Read once per epoch, so a step never waits for the device.
+                    network.constrain(is_first=False)
                     method.after_step(network, batch)
                     advance(1)
                 terms = {f"loss_{name}": total.item() / steps for name, total in totals.items()}
@@ -108,6 +111,8 @@ def train_network(job: TrainingJob, init: Classifier | None, checkpoint_path: Pa
 
     network.load_state_dict(state.chosen)
     with seeded(job.seed, _FINISH):
+        train, val = (partial(outputs_of, network, inputs) for inputs in (session.train, session.val))
+        network.finish(train, val, session.val_labels)
         method.finish(network, session)
     return network.eval(), state
 
@@ -151,5 +156,8 @@ def _standardise(network: Network, session: Session) -> None:
 
 def _validate(network: Network, session: Session) -> dict[str, float]:
     logits = outputs_of(network, session.val, "Validating").logits
-    accuracy = (logits.argmax(dim=1) == session.val_labels).double().mean()
-    return {"val_accuracy": accuracy.item(), "val_loss": cross_entropy(logits, session.val_labels).item()}
+    correct = (logits > 0 if network.is_multi_label else logits.argmax(dim=1)) == session.val_labels
+    return {
+        "val_accuracy": correct.double().mean().item(),
+        "val_loss": network.criterion(logits, session.val_labels).item(),
+    }

@@ -39,7 +39,11 @@ class TrainSettings(Settings):
         defaults: dict[str, Any] = {"augment": default_steps(model.stored_size, model.image_size)}
         if model.freeze == "all":
             defaults = {"augment": [], "epochs": 30}
-            if method.is_convex_on_features and not (self.augment or given.keys() & {"lr", "batch_size"}):
+            if (
+                method.is_convex_on_features
+                and model.head.name == "linear"
+                and not (self.augment or given.keys() & {"lr", "batch_size"})
+            ):
                 defaults["optimizer"] = "lbfgs"
         elif has_init:
             defaults |= {"epochs": 4, "lr": 3e-4}

@@ -1,0 +1,79 @@
+"""finegrain's own corruptions of test images. They are not those of CIFAR-C or ImageNet-C."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+
+from finegrain.files.digests import digest
+from finegrain.files.pictures import Size
+from finegrain.files.rows import Rows, cached_rows
+from finegrain.files.settings import Settings, as_list
+from finegrain.images.augment import Augmenter
+from finegrain.images.store import centre_crop, image_keys, stored_images
+from finegrain.sources.base import Source
+
+Corruption = Literal["noise", "blur", "weather", "compression"]
+
+
+class Shift(Settings):
+    """The recipe's `shift` block. `shift: true` takes every default."""
+
+    corruptions: Annotated[list[Corruption], BeforeValidator(as_list), Field(min_length=1)] = [
+        "noise",
+        "blur",
+        "weather",
+        "compression",
+    ]
+    severities: Annotated[list[Annotated[int, Field(ge=1, le=5)]], BeforeValidator(as_list), Field(min_length=1)] = [
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]
+    images: PositiveInt | None = None
+    """At most this many of the known test images."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _switched_on(cls, data: Any) -> Any:
+        return {} if str(data).lower() == "true" else data
+
+
+def corruption_step(kind: str, severity: int, size: Size) -> dict[str, Any]:
+    """Lengths are shares of the image's shorter side, so that a severity looks alike at any size."""
+
+    def level(*values: float) -> Any:
+        return [values[severity - 1]] * 2
+
+    if kind == "noise":
+        return {"name": "GaussNoise", "std_range": level(0.02, 0.04, 0.07, 0.11, 0.16)}
+    if kind == "blur":
+        sigmas = [min(size) * share for share in level(0.005, 0.008, 0.012, 0.018, 0.026)]
+        return {"name": "GaussianBlur", "blur_limit": [2 * int(np.ceil(3 * sigmas[0])) + 1] * 2, "sigma_limit": sigmas}
+    if kind == "compression":
+        return {"name": "ImageCompression", "quality_range": level(60, 35, 20, 12, 6)}
+    length = max(1, round(min(size) * level(0.03, 0.05, 0.08, 0.11, 0.15)[0]))
+    rain = {"rain_type": ("drizzle", "drizzle", "heavy", "heavy", "torrential")[severity - 1], "drop_length": length}
+    return {"name": "RandomRain", "blur_value": 1, "brightness_coefficient": 1 - 0.08 * severity} | rain
+
+
+def corrupted_images(
+    images: pd.DataFrame, sources: Mapping[str, Source], stored: Size, size: Size, kind: str, severity: int
+) -> Rows:
+    """The model's inputs, corrupted. An image's copy is the same in every run."""
+    keys, step = image_keys(images, sources), corruption_step(kind, severity, size)
+    clean, corrupt = stored_images(images, sources, stored), Augmenter([step | {"p": 1}], size)
+
+    def compute(positions: list[int]) -> Iterator[NDArray[np.uint8]]:
+        return (
+            corrupt(centre_crop(clean[position], size).copy(), (int(keys[position], 16),)) for position in positions
+        )
+
+    return cached_rows(
+        f"corrupted-v1/{digest(step, stored, size)}", keys, (*size, 3), np.uint8, compute, f"Adding {kind}"
+    )

@@ -1,0 +1,58 @@
+"""The figure of corrupted test images."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import pandas as pd
+
+from finegrain.measures.shift import shift_estimates
+from finegrain.reporting import canvas
+from finegrain.reporting.canvas import Chart
+from finegrain.reporting.study import Study, pooled
+
+_METRICS = {"accuracy": "Accuracy", "ece": "ECE", "false_alarms": "False alarms"}
+
+
+def _rows(study: Study) -> pd.DataFrame:
+    rows = []
+    for entry in study.entries:
+        found = defaultdict(list)
+        for repeat in entry.repeats:
+            if (details := repeat.run.optional("predictions")) is not None:
+                for key, estimate in shift_estimates(
+                    repeat.comparisons, repeat.run.scores, details, repeat.headline
+                ).items():
+                    found[key].append((repeat.run, estimate))
+        for key, estimates in found.items():
+            if mean := pooled(estimates):
+                rows.append([entry.name, *key, mean.value, *mean.interval(), len(estimates)])
+    return pd.DataFrame(rows, columns=["method", "corruption", "severity", "metric", "value", "low", "high", "runs"])
+
+
+def shift(study: Study) -> Iterator[Chart]:
+    if (data := _rows(study)).empty:
+        return
+    kinds, entries = list(data.corruption.unique()), [e for e in study.entries if e.name in set(data.method)]
+    width = canvas.PAGE if len(kinds) > 1 else canvas.COLUMN
+    figure, panels = canvas.panels(3 * len(kinds), 1.4, len(kinds), width, sharex=True, sharey="row")
+    for place, axes in enumerate(panels):
+        row, column = divmod(place, len(kinds))
+        metric = list(_METRICS)[row]
+        for position, entry in enumerate(entries):
+            own = data[(data.method == entry.name) & (data.corruption == kinds[column]) & (data.metric == metric)]
+            canvas.dots(
+                axes, entry, own.severity + canvas.dodge(position, len(entries), 0.4), own, upright=True, linestyle="-"
+            )
+        axes.set(
+            title=kinds[column].capitalize() * (row == 0),
+            ylabel=_METRICS[metric] * (column == 0),
+            xlabel="Severity" * (row == 2),
+        )
+        axes.set_xticks(sorted(set(data.severity)))
+        axes.grid(axis="y")
+    canvas.legend(figure, entries)
+    caption = (
+        "Known test images under finegrain's own corruptions, which are not those of CIFAR-C. Severity 0 is clean. "
+        "A false alarm scores above the threshold that accepts 95% of clean test images. Bars are 95% intervals."
+    )
+    yield Chart("shift", caption, figure, data)
