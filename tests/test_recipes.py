@@ -55,7 +55,10 @@ def test_circles_are_refused(tmp_path):
 
 def test_all_faults_come_at_once_and_nothing_is_written(tmp_path, cli):
     tiny_recipe(tmp_path, {"holdout": {"maker": ["Mothh"]}})
-    text = "hierarchy: tiny.yaml\nmodel: {backbone: resnet19}\nmethod: {name: oe, wieght: 1}\ntrain: {epochs: 0}\nscores: [mps]"
+    text = (
+        "hierarchy: tiny.yaml\nmodel: {backbone: resnet19}\nmethod: {name: oe, wieght: 1}\ntrain: "
+        "{epochs: 0}\nscores: [mps]"
+    )
     write(tmp_path / "out/notes.txt", "mine")
     code, printed = cli("train", write(tmp_path / "r.yaml", text), "--out", tmp_path / "out")
     assert code == 2

@@ -56,7 +56,8 @@ def main(arguments: list[str] | None = None) -> None:
             raise
         _fail(
             1,
-            "There is too little memory. Free some and repeat the command, or lower train.batch_size or model.image_size.",
+            "There is too little memory. Free some and repeat the command, or lower train.batch_size or "
+            "model.image_size.",
         )
     finally:
         log.removeHandler(printer)

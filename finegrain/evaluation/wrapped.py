@@ -19,7 +19,7 @@ class Wrapped(Network):
         super().__init__()
         self.module, self.order, self.num_classes = module, list(order), len(order)
         self.normalise = normalise.to(self.device)
-        self._heads = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
+        self._heads: list[Any] = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
         images = torch.rand(2, 3, *size, generator=torch.Generator().manual_seed(0)).to(self.device)
         try:
             with torch.no_grad():

@@ -157,7 +157,7 @@ class Registry(Generic[S]):
 
     def parse(self, value: Any) -> S:
         """Settings from a bare name, or from a mapping that holds the name."""
-        if isinstance(value, tuple(self._classes.values())):
+        if type(value) in self._classes.values():
             return value
         data = {self.tag: value} if isinstance(value, str) else value
         if not isinstance(data, dict) or not isinstance(name := data.get(self.tag), str):

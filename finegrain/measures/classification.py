@@ -29,7 +29,7 @@ def calibration_error(confidence: Floats, correct: NDArray[np.bool_]) -> float:
     return float(np.abs(np.bincount(bins, confidence - correct)).sum() / len(correct))
 
 
-def jackknife(statistic: Callable[..., float], units: NDArray[np.intp], *columns: NDArray) -> Estimate:  # type: ignore[type-arg]
+def jackknife(statistic: Callable[..., float], units: NDArray[np.intp], *columns: NDArray) -> Estimate:
     distinct = np.unique(units)
     left_out = [statistic(*(column[units != unit] for column in columns)) for unit in distinct if len(distinct) > 1]
     return Estimate(float(statistic(*columns)), (np.array(left_out),), len(units))

@@ -25,7 +25,8 @@ def shift_estimates(
         alarms = jackknife(np.mean, unit_of[rows.id].to_numpy(), rows[score].to_numpy() > threshold)
         return {"accuracy": found["accuracy"], "ece": found["ece"], "false_alarms": alarms}
 
-    estimates, clean = {}, measure("test", test[test.id.isin(copies.id)]) if len(copies) else {}
+    estimates: dict[tuple[str, int, str], Estimate] = {}
+    clean = measure("test", test[test.id.isin(copies.id)]) if len(copies) else {}
     for name, rows in copies.groupby("set", sort=False):
         kind, severity = name.split("/")
         for level, found in ((0, clean), (int(severity), measure(name, rows))):

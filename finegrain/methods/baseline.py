@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 from numpy.random import Generator
 from torch import Tensor
 
@@ -11,7 +13,7 @@ class Baseline(Method):
 
     name: str = "baseline"
 
-    heads = ("linear", "sngp", "duq")
+    heads: ClassVar[tuple[str, ...]] = ("linear", "sngp", "duq")
     suits_multi_label = True
     is_convex_on_features = True
 

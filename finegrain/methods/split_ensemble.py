@@ -139,7 +139,8 @@ class SplitEnsemble(Method):
         prune(model, objective, batches, budget + max(0, flops_of(model) - budget) * (1 - 1 / rounds_left))
         if rounds_left == 1 and flops_of(model) > budget:
             raise RunError(
-                f"Pruned to one channel per block, the network still has {flops_of(model) / model.plain_flops:.2f} times "
+                "Pruned to one channel per block, the network still has "
+                f"{flops_of(model) / model.plain_flops:.2f} times "
                 "the plain FLOPs. Raise method.budget, or branch later."
             )
         return True

@@ -122,7 +122,7 @@ class DropoutClassifier(Network):
         logits, features = [], []
         for current in range(1 if self.training else self.passes):
             for layer in (*self.inner, self.last):
-                layer.current = current  # type: ignore[assignment]
+                layer.current = current
             features.append(self.backbone(images) if shared is None else shared)
             logits.append(self.head.linear(self.last(self.head.standardise(features[-1]))))
         members = torch.stack(logits, dim=1)

@@ -44,7 +44,8 @@ def metrics(
         required = wanted
     for set_name, absent in required[~required.id.isin(rows)].groupby("set", sort=False):
         faults.add(
-            f"{table.path}: {len(absent):,} image(s) of the set '{set_name}' have no row: {listed(absent.id, 5)}. Score them all."
+            f"{table.path}: {len(absent):,} image(s) of the set '{set_name}' have no row: {listed(absent.id, 5)}. "
+            "Score them all."
         )
     values = {column: _numbers(table, column, rows, faults) for column in names}
     predicted = _predictions(table, rows, split, faults) if table.has("prediction") else {}
@@ -109,7 +110,8 @@ def _numbers(table: Table, column: str, rows: Rows, faults: Faults) -> dict[str,
 
 
 def _predictions(table: Table, rows: Rows, split: Split, faults: Faults) -> dict[str, Lineage]:
-    tree, classes = Tree(split.classes, split.hierarchy.levels), {"": ()}
+    tree = Tree(split.classes, split.hierarchy.levels)
+    classes: dict[str, Lineage] = {"": ()}
     if not any(cells["prediction"] for _, cells in rows.values()):
         return {}
     known = set(split.manifest.id[split.manifest.role == "known"])

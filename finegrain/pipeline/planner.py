@@ -90,7 +90,7 @@ class _Planner:
         return self._once((id(found), draw), lambda: build_split(found, draw, own))
 
     def _plan(self, file: RecipeFile, shared: dict[str, Any], split: Split, found: Survey) -> Plan:
-        init = file.init and self._plan(file.init, shared, split, found)
+        init = self._plan(file.init, shared, split, found) if file.init else None
         recipe = file.recipe.model_copy(update=shared | {"scores": _scores(file.recipe, split)})
         plan = Plan(recipe, split, self._pool(file, split, found), init)
         self.faults.add(*_method_faults(file, split.classes, split.is_multi_label))
@@ -121,7 +121,8 @@ class _Planner:
             or recipe.model.head.name != "linear"
         ):
             self.faults.add(
-                f"{document.at('train', 'optimizer')}: lbfgs fits a head on fixed features, so it needs model.freeze: all, "
+                f"{document.at('train', 'optimizer')}: lbfgs fits a head on fixed features, so it needs "
+                "model.freeze: all, "
                 "no augmentation, a linear head, and a method such as baseline or oe. Use adamw."
             )
         classes = split.classes if split else [(str(number),) for number in range(100)]

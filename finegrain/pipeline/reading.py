@@ -52,7 +52,7 @@ def _override_layers(overrides: Overrides, faults: Faults) -> list[Document]:
     if isinstance(overrides, Mapping):
         for dotted, value in overrides.items():
             keys = tuple(dotted.split("."))
-            data = reduce(
+            data: Any = reduce(
                 lambda inner, key: {key: inner}, reversed(keys), str(value) if isinstance(value, Path) else value
             )
             layers.append(Document(data, {keys: Place(f"the setting {dotted}")}))

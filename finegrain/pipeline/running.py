@@ -7,6 +7,7 @@ from finegrain.files.documents import read_document
 from finegrain.files.errors import Faults, InputError, RunError
 from finegrain.files.locations import PathLike, find_yaml, several, shipped
 from finegrain.files.progress import log
+from finegrain.files.settings import as_list
 from finegrain.files.stored import check_output, check_writable, holds
 from finegrain.measures.results import Run
 from finegrain.pipeline.execution import execute
@@ -73,7 +74,7 @@ def run(
         overrides: Overrides = {**set, **repeats}
     else:
         texts = {key: value if isinstance(value, int | str) else list(value) for key, value in repeats.items()}
-        overrides = [*several(set), *(f"{key}={text}" for key, text in texts.items())]
+        overrides = [*as_list(set), *(f"{key}={text}" for key, text in texts.items())]
     plans = _by_folder(plan_runs(several(recipes), data, overrides, download, faults), folder / "runs", faults)
     is_sound = not faults.found
     with faults.collect():

@@ -116,7 +116,7 @@ def dots(axes: Axes, entry: Entry, places: Any, rows: pd.DataFrame, upright: boo
     """Values with their intervals, at `places` along the other axis."""
     values = rows.value.to_numpy()
     reach = np.maximum(0, [values - rows.low.to_numpy(), rows.high.to_numpy() - values])
-    options = {"linestyle": "none", "elinewidth": 0.7} | look(entry) | style
+    options: dict[str, Any] = {"linestyle": "none", "elinewidth": 0.7} | look(entry) | style
     if upright:
         axes.errorbar(places, values, yerr=reach, **options)
     else:

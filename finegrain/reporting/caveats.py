@@ -13,7 +13,8 @@ def caveats(study: Study) -> list[str]:
         )
     if split.is_multi_label:
         notes.append(
-            f"The task is multi-label: accuracy and calibration are over the decisions on {len(split.classes)} attributes."
+            f"The task is multi-label: accuracy and calibration are over the decisions on {len(split.classes)} "
+            "attributes."
         )
     if not study.levels:
         notes.append("No class is held out, so nothing here measures how unseen relatives of the known classes fare.")

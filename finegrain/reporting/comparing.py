@@ -140,7 +140,10 @@ def difficulty(study: Study, data: pd.DataFrame) -> Iterator[Chart]:
     which = (
         f"The {_CLASSES_SHOWN} hardest held-out classes" if len(reference) > _CLASSES_SHOWN else "Each held-out class"
     )
-    caption = f"{which}, and the known class that {study.baseline.name} most often takes it for. At L1 all known classes are equally near."
+    caption = (
+        f"{which}, and the known class that {study.baseline.name} most often takes it for. At L1 all known "
+        "classes are equally near."
+    )
     yield Chart("difficulty", f"{caption} {_BARS}", figure, data)
 
 

@@ -88,7 +88,10 @@ def distributions(study: Study) -> Iterator[Chart]:
         canvas.name_rows(axes, [study.in_words(name) for name in names])
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.set(title=canvas.wrapped(entry.name, 26), xlabel=canvas.wrapped(f"{repeat.headline} (more unusual →)", 28))
-    caption = "Score distributions in each method's first run, each scaled to its peak. The dashed line accepts 95% of known test images. msp and its kin are log-odds."
+    caption = (
+        "Score distributions in each method's first run, each scaled to its peak. The dashed line accepts 95% of "
+        "known test images. msp and its kin are log-odds."
+    )
     yield Chart("distributions", caption, figure, pd.concat(parts))
 
 
@@ -139,5 +142,8 @@ def calibration(study: Study) -> Iterator[Chart]:
         parts.append(bins.assign(method=entry.name))
     figure.supxlabel("Confidence", fontsize=8)
     figure.supylabel("Accuracy", fontsize=8)
-    caption = "Reliability on known test images in each method's first run, with 95% intervals. The dotted line is perfect calibration."
+    caption = (
+        "Reliability on known test images in each method's first run, with 95% intervals. The dotted line is "
+        "perfect calibration."
+    )
     yield Chart("reliability", caption, figure, pd.concat(parts))

@@ -80,5 +80,8 @@ def blocks(study: Study) -> Iterator[Table | Chart]:
     panels[0].set_ylabel("AUROC")
     labels = [f"{entry.name} ({about['score']})" for entry, about in stored]
     canvas.key(figure, [Line2D([], [], linestyle="none", **look) for look in looks], labels)
-    caption = "Detection against memory. Marks are nudged sideways to keep them apart. Bars are 95% intervals, and the dotted line is chance."
+    caption = (
+        "Detection against memory. Marks are nudged sideways to keep them apart. Bars are 95% intervals, and the "
+        "dotted line is chance."
+    )
     yield Chart("memory", caption, figure, pd.DataFrame(rows))

@@ -61,7 +61,8 @@ def difficulty_rows(study: Study) -> pd.DataFrame:
     )
     rows = []
     for entry in study.entries:
-        estimates, predicted = defaultdict(list), defaultdict(Counter[Lineage])
+        estimates = defaultdict(list)
+        predicted: dict[Any, Counter[Lineage]] = defaultdict(Counter)
         for repeat in [] if study.split.is_multi_label else entry.repeats:
             for leaf, against, estimate, taken_for in _class_estimates(repeat):
                 estimates[leaf, against].append((repeat.run, estimate))

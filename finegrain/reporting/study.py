@@ -85,7 +85,7 @@ class Entry:
 
     def partners(self, other: "Entry") -> list[tuple[Measured, Measured]]:
         """The repeats of both on one split: those of equal seeds, or else in their order."""
-        pairs = []
+        pairs: list[tuple[Measured, Measured]] = []
         for draw in sorted(self.draws & other.draws):
             mine, theirs = (
                 {r.run.info.get("seed"): r for r in e.repeats if r.run.info["draw"] == draw} for e in (self, other)

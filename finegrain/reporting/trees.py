@@ -103,7 +103,7 @@ def learned_trees(study: Study) -> Iterator[Chart]:
             for group in range(len(groups))
         ]
         row_of = {group: row for row, group in enumerate(sorted(range(len(groups)), key=ways.__getitem__))}
-        at: dict[int, tuple[float, float]] = {}
+        at: dict[int, tuple[int, float]] = {}
         colour, rows = canvas.look(entry)["color"], []
         for x, stage in enumerate(stages):
             for branch in stage["branches"]:
@@ -124,7 +124,10 @@ def learned_trees(study: Study) -> Iterator[Chart]:
         axes.yaxis.tick_right()
         axes.spines[:].set_visible(False)
         axes.tick_params(length=0)
-        caption = f"The network that {entry.name} learnt in its first run, and its groups of classes. Each box gives the share of a block's inner channels that is kept."
+        caption = (
+            f"The network that {entry.name} learnt in its first run, and its groups of classes. Each box gives "
+            "the share of a block's inner channels that is kept."
+        )
         yield Chart(
             f"learned_tree_{entry.number + 1}", caption, figure, pd.DataFrame(rows, columns=["stage", "groups", "kept"])
         )

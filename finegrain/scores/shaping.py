@@ -1,7 +1,7 @@
 """Energy after the features are reshaped."""
 
 from abc import abstractmethod
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ Percentile = Annotated[float, Field(gt=0, lt=100)]
 class _Shaped(Score):
     percentile: Percentile = 90
 
-    reads = ("features", "linear", "nonnegative")
+    reads: ClassVar[tuple[str, ...]] = ("features", "linear", "nonnegative")
 
     @abstractmethod
     def shape(self, features: Tensor, state: State) -> Tensor: ...

@@ -45,7 +45,7 @@ class Hub(Source):
             if levels and name not in PARTITION_NAMES and name != "all":
                 raise InputError(f"{self._origin}: '{name}' is no partition. List train, val and test in `splits`.")
             choices = [list(levels), list(levels[-1:]), ["label"]]
-            labels = self.labels or next((c for c in choices if c and set(c) <= set(part.column_names)), levels[-1:])
+            labels = self.labels or next((c for c in choices if c and set(c) <= set(part.column_names)), choices[1])
             columns = [self._texts(part, column) for column in labels]
             groups = self._texts(part, self.group) if self.group else [""] * len(part)
             for row, group in enumerate(groups):

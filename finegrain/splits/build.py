@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -55,7 +56,7 @@ def survey(file: HierarchyFile, download: bool, faults: Faults) -> Survey:
 
     records, named = (attribute_records if hierarchy.multi_label else labelled_records)(file, faults)
 
-    def leaves(references: list, *keys: str) -> set[Lineage]:  # type: ignore[type-arg]
+    def leaves(references: list[Any], *keys: str) -> set[Lineage]:
         found: set[Lineage] = set()
         for index, reference in enumerate(references):
             with faults.collect():
@@ -172,7 +173,8 @@ def _check_sizes(split: Split, found: Survey, holdouts: Holdouts) -> None:
     trained = set(manifest.lineage[manifest.set == "train"])
     if untrained := [leaf for leaf in found.present.leaves if leaf not in holdouts.sets and leaf not in trained]:
         faults.add(
-            f"{document.at('source')}: {listed(map(path_of, untrained))} would be known but has no training image{drops}. "
+            f"{document.at('source')}: {listed(map(path_of, untrained))} would be known but has no training "
+            f"image{drops}. "
             "Hold it out, exclude it, or set test_fraction to draw the partitions anew."
         )
     filled = set(manifest.set)

@@ -81,7 +81,8 @@ def _place_leaves(labels: set[str], written: dict[Lineage, Keys], document: Docu
             faults.add(f"{at}: the data has no class '{leaf[-1]}'. {suggest(leaf[-1], labels)}")
         elif placed.setdefault(leaf[-1], leaf) != leaf:
             faults.add(
-                f"{at}: '{leaf[-1]}' is also at '{path_of(placed[leaf[-1]])}', and the data cannot tell which. Keep one."
+                f"{at}: '{leaf[-1]}' is also at '{path_of(placed[leaf[-1]])}', and the data cannot tell which. "
+                "Keep one."
             )
     if unplaced := sorted(labels - placed.keys()):
         faults.add(f"{document.at('tree')}: it lacks {listed(unplaced)}. Add them; `exclude` can then leave them out.")
