@@ -1,5 +1,5 @@
 # Fashion-MNIST (Xiao et al., 2017) from its official IDX files: a real set that trains from scratch on a CPU.
-# The tree is finegrain's convention. Debian's package dataset-fashion-mnist installs under /usr/share/datasets.
+# The tree is model-labelled. Debian's package dataset-fashion-mnist installs under /usr/share/datasets.
 version: 1
 name: fashion-mnist
 source:

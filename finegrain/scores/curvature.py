@@ -154,7 +154,7 @@ class SketchedLanczos(LocalEnsemble):
     def size_fault(self, parameters: int) -> str | None:
         rank, size = self.shape(parameters)
         if not 2 <= rank < size <= parameters:
-            return f"it needs 2 ≤ rank < sketch size ≤ covered parameters, and these are {rank}, {size:,} and {parameters:,}"
+            return f"it needs 2 ≤ rank < sketch size ≤ parameters, and these are {rank}, {size:,} and {parameters:,}"
         if self.precondition >= rank:
             return f"`precondition` must be below the rank, which is {rank}"
         if self.sketch == "dense" and size * parameters > MAX_DENSE:
