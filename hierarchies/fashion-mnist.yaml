@@ -16,7 +16,7 @@ holdout:
   department: [Bags]
   class: [Shirt, Sneaker]
 holdout_images: test
-# Remove this line to train on all 5,820 images of each class.
-train_per_class: 1000
-val_fraction: 0.03
+# Remove this line to train on all 5,940 images of each class.
+train_per_class: 500
+val_fraction: 0.01
 seed: 0

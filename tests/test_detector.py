@@ -118,6 +118,8 @@ def test_fall_back_is_scored_against_the_deepest_trained_ancestor(trained):
     assert table.tree_distance[["test", "L1", "L2", "L3"]].tolist() == [1, 2, 1, 0]
     assert table.fallback_accuracy[["test", "L1", "L2", "L3"]].tolist() == [0, 0, 0, 1]
     assert table.novel.tolist() == [1] * 5
+    planks = verdict_table(trained.split, parents.assign(lineage=[("Plank",)] * len(rows))).set_index("set")
+    assert planks.wrong_ancestor[["L1", "L2", "L3"]].tolist() == [1, 0, 1]
 
 
 def test_a_run_without_holdouts_exports_and_reports(tmp_path):

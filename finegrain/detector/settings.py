@@ -15,7 +15,7 @@ class DetectorSettings(Settings):
     accept: Fraction = 0.95
     """The share of known images that both tests together accept."""
     sure: Fraction = 0.9
-    """The share of images from outside a node that are not named after it."""
+    """An ancestor is named when the model is surer of it than it is of this share of simulated wrong claims."""
     calibration: Fraction = 0.5
     """The share of the validation images that is kept for the thresholds, when the rest chooses something."""
 

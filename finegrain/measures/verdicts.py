@@ -10,7 +10,7 @@ VERDICTS = ("known", "novel", "foreign")
 
 
 def verdict_table(split: Split, verdicts: pd.DataFrame) -> pd.DataFrame:
-    """Per tested set: the share of each verdict, of answers at exactly the right node, and the mean tree distance.
+    """Per tested set: the share of each verdict, of right nodes and of wrong ancestors, and the mean tree distance.
 
     The right node is a known image's class, and a held-out image's deepest trained ancestor. `foreign` counts as the
     root for the distance, and is never the right answer for an image of the main source.
@@ -21,11 +21,19 @@ def verdict_table(split: Split, verdicts: pd.DataFrame) -> pd.DataFrame:
     ]
     distance = pd.Series([tree_distance(*pair) for pair in zip(right, verdicts.lineage, strict=True)], dtype=float)
     exact = (distance == 0) & (verdicts.verdict != "foreign")
+    is_true = [lineage[: len(answer)] == answer for lineage, answer in zip(rows.lineage, verdicts.lineage, strict=True)]
+    misnamed = (verdicts.verdict == "novel") & ~pd.Series(is_true)
     in_tree = rows.role != "true_ood"
     rows = rows.assign(
         **{name: verdicts.verdict == name for name in VERDICTS},
         fallback_accuracy=exact.astype(float).where(in_tree),
+        wrong_ancestor=misnamed.astype(float).where(in_tree),
         tree_distance=distance.where(in_tree),
     )
     sets = rows[~rows.set.isin(["val", "tuning"])].groupby("set", sort=False)
-    return sets[[*VERDICTS, "fallback_accuracy", "tree_distance"]].mean().assign(images=sets.size()).reset_index()
+    return (
+        sets[[*VERDICTS, "fallback_accuracy", "wrong_ancestor", "tree_distance"]]
+        .mean()
+        .assign(images=sets.size())
+        .reset_index()
+    )

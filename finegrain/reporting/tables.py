@@ -100,7 +100,11 @@ def verdicts(study: Study) -> Table:
 
     data = _mean_by_set(parts())
     titles = {name: (f"Called {name}", "{:.1%}") for name in VERDICTS}
-    titles |= {"fallback_accuracy": ("Fall-back accuracy", "{:.1%}"), "tree_distance": ("Tree distance", "{:.2f}")}
+    titles |= {
+        "fallback_accuracy": ("Fall-back accuracy", "{:.1%}"),
+        "wrong_ancestor": ("Wrong ancestor", "{:.1%}"),
+        "tree_distance": ("Tree distance", "{:.2f}"),
+    }
     settings = (run.info["detector"] for run in study.runs if "detector" in run.info)
     used = dict.fromkeys(
         f"{d['novel']} for novel and {d['foreign']} for foreign, set to accept {d['accept']:.1%}" for d in settings

@@ -4,5 +4,5 @@ version: 1
 hierarchy: fashion-mnist
 model: {backbone: resnet_mini, image_size: [28, 28]}
 method: baseline
-train: {epochs: 6, batch_size: 64, lr: 5e-3, checkpoint: last}
+train: {epochs: 8, batch_size: 64, lr: 5e-3, checkpoint: last}
 seed: 0
