@@ -107,3 +107,28 @@ def test_a_users_method_and_score_run_from_a_recipe(tmp_path, monkeypatch):
     assert "loss_smooth" in run.history
     assert (run.scores.length < 0).all()
     assert "Did you mean 'amount'" in faults_of(finegrain.check, tmp_path / "recipe.yaml", set=["method.amont=1"])
+
+
+def test_an_edited_score_is_computed_again_and_an_edited_method_is_another_run(tmp_path, monkeypatch):
+    for registry in (METHODS, SCORES):
+        monkeypatch.setattr(registry, "_classes", dict(registry._classes))
+    cell = """
+@finegrain.register_score
+class Mine(finegrain.Score):
+    name: str = "mine"
+    def compute(self, outputs, state):
+        return SIGN * outputs.logits[:, 0]
+
+@finegrain.register_method
+class Own(finegrain.Method):
+    name: str = "own"
+    def losses(self, model, batch, rng):
+        return {"known": WEIGHT * model.criterion(model(batch.images).logits, batch.targets)}
+"""
+
+    def train(sign, weight):
+        exec(cell.replace("SIGN", sign).replace("WEIGHT", weight), {"__name__": "notebook", "finegrain": finegrain})
+        return finegrain.train(tiny_recipe(tmp_path, method="own", scores=["mine"]), tmp_path / "run").scores.mine
+
+    assert train("1", "1").equals(-train("-1", "1"))
+    assert "holds another run" in faults_of(train, "-1", "2")

@@ -4,7 +4,7 @@ from sklearn import metrics as sk
 
 from finegrain.measures.classification import calibration_error
 from finegrain.measures.detection import detection_estimates, detection_metrics
-from finegrain.measures.intervals import Estimate, image_blocks, mean_over_draws, mean_over_seeds
+from finegrain.measures.intervals import Drawn, Estimate, image_blocks, mean_over_draws, mean_over_seeds
 
 
 def test_fpr95_has_two_named_conventions():
@@ -112,3 +112,15 @@ def test_pooling_adds_the_spread_of_the_repeats():
     same = mean_over_seeds([sampled[2]] * 3).interval("difference")
     assert same == pytest.approx(sampled[2].interval("difference"))
     assert mean_over_seeds(sampled).interval("difference")[1] > same[1]
+
+
+def test_more_draws_of_one_dataset_do_not_shrink_the_interval_to_nothing():
+    rng, images = np.random.default_rng(0), np.linspace(-0.002, 0.002, 50)
+    draws = [Estimate(value, (value + images, value + 3 * images)) for value in rng.normal(0, 0.05, 400)]
+
+    def reach(count, drawn=None):
+        low, high = mean_over_draws(draws[:count], drawn).interval("difference")
+        return (high - low) / 2
+
+    assert reach(400) > 0.95 * reach(1)
+    assert reach(400, Drawn(1, 12, 4)) == pytest.approx(2.2 * np.hypot(0.05 / 2, 7 * images.std()), rel=0.1)

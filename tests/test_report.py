@@ -53,7 +53,7 @@ def test_the_page_is_self_contained_and_every_figure_has_its_files(study):
 
 
 def test_repeats_are_pooled_and_differences_are_paired(study):
-    from scipy.stats import sem, t
+    from scipy.stats import sem
 
     def per_draw(pattern):
         rows = pd.concat(run.metrics.assign(draw=run.info["draw"]) for run in runs_of(study, pattern))
@@ -67,14 +67,31 @@ def test_repeats_are_pooled_and_differences_are_paired(study):
         rows = pd.read_csv(study / f"out/report/tables/{table}.csv")
         return rows.query("method == 'other' and unknown == 'semantic' and metric == 'auroc'").iloc[0]
 
-    assert (row("comparison").value, row("comparison").runs, row("comparison").unit) == (
-        pytest.approx(per_draw("other*").mean()),
-        4,
-        "draw",
-    )
+    assert (row("comparison").value, row("comparison").runs) == (pytest.approx(per_draw("other*").mean()), 4)
+    manifests = pd.concat(run.split.manifest.query("role == 'holdout'") for run in runs_of(study))
+    nodes = {lineage[:level] for lineage, level in zip(manifests.lineage, manifests.level, strict=True)}
+    assert row("comparison")[["unit", "units"]].tolist() == ["node", len(nodes)]
     gains = per_draw("other*") - per_draw("baseline*")
-    expected = np.clip(t.interval(0.95, 1, gains.mean(), sem(gains)), -1, 1)
-    assert row("differences")[["value", "low", "high"]].tolist() == pytest.approx([gains.mean(), *expected])
+    assert row("differences").value == pytest.approx(gains.mean())
+    assert row("differences").high > gains.mean() + 2 * sem(gains)
+    assert "†" in (study / "out/report/tables/comparison.md").read_text()
+
+
+def test_repeats_with_other_scores_or_outliers_are_not_averaged(tmp_path):
+    recipe = tiny_recipe(tmp_path, method="oe", train={"epochs": 1}, scores=["msp", "knn"])
+    pools = [photo_folder(tmp_path / name / "pool", [(name,)]) for name in "xy"]
+    changes = [{}, {"scores": ["msp", {"name": "knn", "k": 1}]}, {"scores": ["energy"]}, {"outliers": pools[1]}]
+    runs = [
+        finegrain.train(recipe, tmp_path / str(n), set={"outliers": pools[0], "seed": n} | c)
+        for n, c in enumerate(changes)
+    ]
+    (study,) = sort_into_studies(runs)
+    assert [(len(entry.repeats), entry.scores) for entry in study.entries] == [
+        (2, ["msp"]),
+        (1, ["energy"]),
+        (1, ["msp", "knn"]),
+    ]
+    assert study.entries[0].get(("test", "L1"), "auroc", "knn") is None
 
 
 def test_finished_runs_are_skipped(study, monkeypatch):

@@ -197,3 +197,12 @@ def test_random_trees_give_complete_sets_at_the_right_levels(tmp_path_factory, p
     assert len(split.sets("holdout")) == len(keys["holdout"])
     rng.shuffle(rows)
     assert make_split(folder, table_of(folder, photos, rows), **keys).fingerprint == split.fingerprint
+
+
+def test_a_known_test_image_never_counts_as_unknown_too(tmp_path):
+    source = photo_folder(tmp_path / "photos")
+    manifest = make_split(tmp_path, source, holdout=HOLDOUT).manifest
+    tested = manifest.id[manifest.set == "test"].iloc[0]
+    shutil.copy(tmp_path / "photos" / tested, tmp_path / "photos/C/C1/h/copy.png")
+    dropped = make_split(tmp_path, source, holdout=HOLDOUT).dropped
+    assert dropped[["id", "cause"]].to_numpy().tolist() == [["C/C1/h/copy.png", tested]]

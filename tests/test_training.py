@@ -201,7 +201,7 @@ def test_a_frozen_trunk_runs_once_and_its_head_converges(tmp_path, monkeypatch):
 
 def test_outliers_are_checked_against_the_evaluation_sets(tmp_path, caplog):
     dogs = photo_folder(tmp_path / "dogs", [("n02085620-Chihuahua",)])
-    pool = photo_folder(tmp_path / "pool", [("n02085620",), ("n02690373",), ("n01440764",)], 4)
+    pool = photo_folder(tmp_path / "pool", [("n02085620", "images"), ("n02690373",), ("n01440764",)], 4)
     Image.open(tmp_path / "dogs/n02085620-Chihuahua/0.png").resize((96, 72)).save(
         tmp_path / "pool/n01440764/copy.jpg", quality=90
     )
@@ -271,3 +271,16 @@ def test_settings_and_the_headline_score_are_chosen_on_tuning_holdouts(tmp_path)
     assert chosen == max(
         (1, 5, 40), key=lambda k: on_tuning(finegrain.evaluate(run, [{"name": "knn", "k": k}]).scores, "knn")
     )
+
+
+def test_a_repeated_command_restores_the_recipes_scores_and_keeps_added_ones(tmp_path):
+    recipe = tiny_recipe(tmp_path, scores=["knn"])
+    original = finegrain.train(recipe, tmp_path / "run").scores.knn
+    changed = finegrain.evaluate(tmp_path / "run", "{name: knn, k: 1},vim").scores
+    detector = finegrain.export(tmp_path / "run", tmp_path / "detector", novel="knn")
+    assert '"k": 1' in (detector / "detector.json").read_text()
+    again = finegrain.train(recipe, tmp_path / "run", set=["detector.accept=0.9", "scores=[msp, knn]"]).scores
+    assert list(again)[6:] == ["msp", "knn", "vim"]
+    assert (again.knn.equals(original), again.vim.equals(changed.vim)) == (True, True)
+    shifted = finegrain.train(recipe, tmp_path / "run", set=["shift={corruptions: noise, severities: 1}"]).scores
+    assert shifted.vim.notna().all()

@@ -45,7 +45,8 @@ class Ensemble(Network):
             self.standardise = Standardise(self.backbone.width)
             members = [ShallowMember(self.backbone.width, hidden, self.num_classes) for _ in range(count)]
         else:
-            members = [blueprint.classifier() for _ in range(count)]
+            # Also after an init, each member draws its own head.
+            members = [Classifier(blueprint.backbone(), self.num_classes) for _ in range(count)]
         self.members: Any = nn.ModuleList(members)
 
     def shared(self, images: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from finegrain.detector.graph import write_onnx
 from finegrain.detector.settings import DetectorSettings
 from finegrain.evaluation.scorer import score_faults
 from finegrain.files.atomic import atomic_path
-from finegrain.files.documents import Document, Place
+from finegrain.files.documents import Document, Place, parse_override
 from finegrain.files.errors import Faults, InputError
 from finegrain.files.locations import PathLike, several
 from finegrain.files.pictures import PictureError, find_pictures, in_threads
@@ -43,7 +43,9 @@ def export(
         raise InputError(
             f"{run}: a detector names a class or its ancestor, and this run is multi-label. Export another."
         )
-    changes = {key: value for key, value in (("novel", novel), ("accept", accept)) if value is not None}
+    changes: dict[str, Any] = {} if accept is None else {"accept": accept}
+    if novel is not None:
+        changes["novel"] = _as_evaluated(opened, novel)
     settings = validate(DetectorSettings, Document(recipe.detector.dump() | changes, {(): Place("export")}), faults)
     faults.add(*score_faults(settings.novel, scorer.offer, opened.split, "--novel"))
     with faults.collect():
@@ -77,6 +79,13 @@ def export(
     if not onnx:
         (folder / "detector.onnx").unlink(missing_ok=True)  # It would hold the thresholds of an earlier export.
     return folder
+
+
+def _as_evaluated(run: Run, score: str) -> Any:
+    """A bare name stands for the score as the run has it, so that what was measured is what is shipped."""
+    if about := run.info["scores"].get(score):
+        return {key: value for key, value in about["asked"].items() if key != "code"} | {"name": score}
+    return parse_override(f"novel={score}").data["novel"]
 
 
 def predict(

@@ -19,15 +19,16 @@ from finegrain.evaluation.saved import SavedOutputs
 from finegrain.evaluation.scorer import Scorer, score_faults
 from finegrain.evaluation.shifted import Copies
 from finegrain.evaluation.wrapped import Wrapped
-from finegrain.files.digests import digest
+from finegrain.files.digests import code_digest, digest
 from finegrain.files.documents import Document, Place, parse_override, read_document
-from finegrain.files.errors import Faults, InputError, listed
+from finegrain.files.errors import Faults, InputError, RunError, listed
 from finegrain.files.locations import PathLike
 from finegrain.files.progress import log
 from finegrain.files.settings import validate
 from finegrain.files.stored import check_output
 from finegrain.files.tables import write_frame
 from finegrain.measures.results import Run
+from finegrain.measures.table import score_names
 from finegrain.methods.base import Method
 from finegrain.models.backbones import Normalise
 from finegrain.models.settings import ModelSettings
@@ -152,6 +153,11 @@ def record_predictions(run: Run, scorer: Scorer) -> pd.DataFrame:
     return table
 
 
+def request_of(score: Score) -> dict[str, Any]:
+    """What a stored column must have been asked with, to stand for this score."""
+    return score.dump() | ({"code": code} if (code := code_digest(score)) else {})
+
+
 def add_scores(run: Run, scorer: Scorer, table: pd.DataFrame, scores: Sequence[Score]) -> None:
     table, settings, warnings = table.copy(), dict(run.info.get("scores", {})), list(run.info.get("warnings", []))
     for score in scores:
@@ -162,14 +168,18 @@ def add_scores(run: Run, scorer: Scorer, table: pd.DataFrame, scores: Sequence[S
         if np.isfinite(values).all():
             table[score.name] = values
             settings[score.name] = {
-                "asked": score.dump("name"),
+                "asked": request_of(score),
                 "used": fitted.score.dump("name", "tune"),
                 **fitted.score.describe(fitted.state),
             }
         else:
+            table = table.drop(columns=score.name, errors="ignore")
+            settings.pop(score.name, None)
             warnings.append(
                 f"The score '{score.name}' is not finite on {(~np.isfinite(values)).sum()} images, and is left out."
             )
+    if not score_names(table):
+        raise RunError(f"{run.folder}: {warnings[-1]} No score is left. Choose another.")
     run.write_scores(table)
     run.update(scores=settings, warnings=warnings)
     for warning in run.warnings():

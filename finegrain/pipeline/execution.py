@@ -2,13 +2,13 @@
 
 import os
 import platform
-import time
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -16,6 +16,7 @@ from finegrain.evaluation.saved import SavedOutputs
 from finegrain.evaluation.scorer import Scorer
 from finegrain.evaluation.shifted import Copies
 from finegrain.files.atomic import write_text
+from finegrain.files.digests import digest
 from finegrain.files.documents import write_document
 from finegrain.files.errors import InputError
 from finegrain.files.locations import cache_folder
@@ -26,8 +27,9 @@ from finegrain.files.version import __version__
 from finegrain.measures.results import Run
 from finegrain.models.cost import measure_cost
 from finegrain.models.network import Classifier, Network, Outputs
-from finegrain.pipeline.evaluating import OUTPUTS, add_scores, record_predictions, record_verdicts
+from finegrain.pipeline.evaluating import OUTPUTS, add_scores, record_predictions, record_verdicts, request_of
 from finegrain.pipeline.plan import Plan
+from finegrain.scores import SCORES
 from finegrain.training.loop import get_accelerator, train_network
 from finegrain.training.saving import WEIGHTS, load_network, save_network
 
@@ -35,35 +37,46 @@ _LIBRARIES = ("torch", "torchvision", "timm", "accelerate", "albumentations", "n
 
 
 def execute(plan: Plan, folder: Path) -> Run:
-    recipe = plan.recipe
-    run = _open(plan, folder)
-    asked = {"scores": [score.dump() for score in recipe.scores], "detector": recipe.detector.dump()}
-    asked |= {"shift": recipe.shift.dump()} if recipe.shift else {}
-    if run.info["finished"] and run.info.get("asked") == asked:
+    recipe, run = plan.recipe, _open(plan, folder)
+    # What every score's values depend on, beside the model and the score's own settings.
+    context = digest(recipe.shift and recipe.shift.dump(), plan.roles[0].tolist())
+    asked = digest(context, plan.resolved(), request_of(recipe.detector.novel), request_of(recipe.detector.foreign))
+    stored = {name: about["asked"] for name, about in run.info.get("scores", {}).items()}
+    changed = [score for score in recipe.scores if stored.get(score.name) != request_of(score)]
+    if run.info["finished"] and run.info.get("asked") == asked and not changed:
         log.info("%s is finished already", folder)
-        if run.info["name"] != recipe.name:
-            write_document(folder / "recipe.yaml", plan.resolved())
-            run.update(name=recipe.name)
         _remember(plan, folder)
         return run
 
     network = _trained(plan, run)
-    run.update(finished=False, name=recipe.name, warnings=plan.warnings(), scores={})
+    run.update(finished=False, name=recipe.name, family=plan.family, warnings=plan.warnings())
     write_document(folder / "recipe.yaml", plan.resolved())
-    if (folder / OUTPUTS).is_file():
-        saved = SavedOutputs.load(folder / OUTPUTS)
+    scorer = _scorer(plan, run, network)
+    table, names = record_predictions(run, scorer), [score.name for score in recipe.scores]
+    if stored and run.info.get("context") == context:  # Scores that `evaluate` added may have taken hours.
+        table = table.assign(**{name: run.scores.get(name, np.nan) for name in [*names, *stored]})
+    else:
+        added = [about for name, about in stored.items() if name not in names and name in SCORES]
+        changed = [*recipe.scores, *(SCORES.parse({k: v for k, v in about.items() if k != "code"}) for about in added)]
+        run.update(scores={})
+    add_scores(run, scorer, table, changed)
+    run.update(context=context)
+    record_verdicts(run, scorer, recipe.detector, plan.roles[1])
+    run.update(finished=True, asked=asked)
+    return run
+
+
+def _scorer(plan: Plan, run: Run, network: Network) -> Scorer:
+    recipe, path = plan.recipe, run.folder / OUTPUTS
+    if path.is_file():
+        saved = SavedOutputs.load(path)
     else:
         saved = SavedOutputs.compute(network, plan.split, recipe.model)
         run.update(cost=measure_cost(network, recipe.model.image_size))
     copies = Copies(plan.split, recipe.shift, recipe.model) if recipe.shift else None
     saved = replace(saved, shifted=copies.outputs(network) if copies else Outputs())
-    saved.save(folder / OUTPUTS)
-    selection, calibrates = plan.roles
-    scorer = Scorer(plan.split, saved, selection, (lambda: network, recipe.model), copies)
-    add_scores(run, scorer, record_predictions(run, scorer), recipe.scores)
-    record_verdicts(run, scorer, recipe.detector, calibrates)
-    run.update(finished=True, asked=asked)
-    return run
+    saved.save(path)
+    return Scorer(plan.split, saved, plan.roles[0], (lambda: network, recipe.model), copies)
 
 
 def _open(plan: Plan, folder: Path) -> Run:
@@ -93,11 +106,12 @@ def _trained(plan: Plan, run: Run) -> Network:
     else:
         init = _init_network(plan.init) if plan.init and not checkpoint.exists() else None
         log.info("Training %s into %s", recipe.name, run.folder)
-        started = time.perf_counter()
         network, state = train_network(plan.job(), init, checkpoint)
         write_csv(run.folder / "history.csv", pd.DataFrame(state.history))
         run.update(
-            chosen_epoch=state.chosen_epoch, seconds=round(time.perf_counter() - started, 1), network=network.describe()
+            chosen_epoch=state.chosen_epoch,
+            seconds=round(sum(epoch["seconds"] for epoch in state.history), 1),
+            network=network.describe(),
         )
         save_network(run.folder, network)
     checkpoint.unlink(missing_ok=True)

@@ -21,8 +21,8 @@ from finegrain.splits.manifest import Split
 from finegrain.splits.tree import Tree
 
 Rows = dict[str, tuple[int, dict[str, str]]]
-_NOT_SCORES = {*LABEL_COLUMNS, "level", "group", "origin", "path", "box", "digest"}
-"""So that the manifest, with scores added, can be passed as it is."""
+_NOT_SCORES = {*LABEL_COLUMNS, "label", "attributes", "level", "group", "origin", "path", "box", "digest"}
+"""So that the manifest or a loaded dataset, with scores added, can be passed as it is."""
 
 
 def metrics(

@@ -1,8 +1,6 @@
 """One run, decided in full before any training."""
 
-import inspect
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from finegrain.detector.calibration import calibration_share, shortage, validation_roles
-from finegrain.files.digests import digest
+from finegrain.files.digests import code_digest, digest
 from finegrain.pipeline.recipe import Recipe
 from finegrain.splits.manifest import Split
 from finegrain.splits.outliers import Pool
@@ -50,12 +48,16 @@ class Plan:
     @cached_property
     def family(self) -> str:
         """What the repeats of one recipe over seeds and draws have in common."""
+        return digest(self._settings_key, self.pool and self.pool.content, self.init and self.init.family)
+
+    @cached_property
+    def _settings_key(self) -> str:
         recipe, outliers = self.recipe, self.recipe.outliers
         return digest(
-            [recipe.model.dump(), recipe.method.dump(), recipe.train.dump("workers"), _own_code(recipe.method)],
+            [recipe.model.dump(), recipe.method.dump(), recipe.train.dump("workers"), code_digest(recipe.method)],
             [outliers.source.dump("root"), outliers.exclude] if outliers else None,
             recipe.detector.calibration if self.chooses_on_val else None,
-            self.init and self.init.family,
+            self.init and self.init._settings_key,
         )
 
     @cached_property
@@ -63,7 +65,7 @@ class Plan:
         """Two plans with one key train the same weights."""
         pool, init = self.pool and self.pool.fingerprint, self.init and self.init.training_key
         selection = self.split.manifest.id[self.roles[0]].tolist() if self.chooses_on_val else None
-        return digest(self.family, self.recipe.seed, self.split.fingerprint, selection, pool, init)
+        return digest(self._settings_key, self.recipe.seed, self.split.fingerprint, selection, pool, init)
 
     def resolved(self) -> dict[str, Any]:
         """The recipe as a run stores it, which trains the same run again."""
@@ -83,11 +85,3 @@ class Plan:
         ]
         too_few = not self.split.is_multi_label and shortage(int(self.roles[1].sum()), self.recipe.detector.accept)
         return [*found, too_few] if too_few else found
-
-
-def _own_code(method: object) -> str | None:
-    """A user's method is another method once its code changes."""
-    if not type(method).__module__.startswith("finegrain."):
-        with suppress(OSError, TypeError):
-            return digest(inspect.getsource(type(method)))
-    return None

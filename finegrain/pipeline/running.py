@@ -117,7 +117,8 @@ def _depth(plan: Plan) -> int:
 def _by_folder(plans: list[Plan], parent: Path, faults: Faults) -> dict[Path, Plan]:
     by_name: dict[str, Plan] = {}
     for plan in plans:
-        if by_name.setdefault(plan.folder_name.casefold(), plan).training_key != plan.training_key:
+        first = by_name.setdefault(plan.folder_name.casefold(), plan)
+        if (first.training_key, first.resolved()) != (plan.training_key, plan.resolved()):
             faults.add(f"Two different recipes are named '{plan.recipe.name}'. Give each its own `name`.")
     if not plans and not faults.found:
         faults.add("Name at least one recipe. `finegrain list` shows those that ship.")

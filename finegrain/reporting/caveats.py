@@ -33,13 +33,17 @@ def caveats(study: Study) -> list[str]:
     if any(entry.draws != entries[0].draws for entry in entries):
         notes.append("The methods were run on different hold-out draws. Compare them by their paired differences only.")
     if any(len(entry.draws) > 1 for entry in entries):
-        notes.append("Intervals over draws show how much the choice of hold-outs among this dataset's classes matters.")
+        notes.append(
+            "The draws reuse one dataset's images and classes, so more of them steady the means but add no data."
+        )
     if len(entries) > 1 and (single := [entry.name for entry in entries if len(entry.repeats) == 1]):
         who = "Each method" if len(single) == len(entries) else listed(single)
         notes.append(f"{who} ran once, so the intervals leave out the noise of training. Repeat with --seeds.")
     for entry in entries:
         if partial := {name for r in entry.repeats for name in score_names(r.run.scores)} - set(entry.scores):
-            notes.append(f"Only some repeats of '{entry.name}' have {listed(sorted(partial))}, which is left out.")
+            notes.append(
+                f"{listed(sorted(partial))} is left out for '{entry.name}': some repeats lack it, or set it otherwise."
+            )
     warned: dict[str, dict[str, None]] = {}
     for entry in entries:
         for warning in (warning for repeat in entry.repeats for warning in repeat.run.warnings()):

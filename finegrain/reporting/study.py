@@ -1,14 +1,16 @@
 """Runs sorted into what may be compared, and what may be pooled."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from finegrain.measures.intervals import Estimate, mean_over_draws, mean_over_seeds
+from finegrain.files.digests import digest
+from finegrain.measures.intervals import Drawn, Estimate, mean_over_draws, mean_over_seeds
 from finegrain.measures.results import Run
-from finegrain.measures.table import Comparisons, Key, score_names
+from finegrain.measures.table import MIN_NODES, Comparisons, Key, score_names
+from finegrain.sources.base import Lineage
 from finegrain.splits.manifest import Split
 
 Pair = tuple[str, str]
@@ -38,11 +40,27 @@ class Measured:
         return self.estimates.get(Key((score or self.headline) if pair[1] else "", *pair, metric))
 
 
-def pooled(estimates: Iterable[tuple[Run, Estimate]]) -> Estimate | None:
+def drawn_in(runs: Iterable[Run], pair: Pair) -> Drawn | None:
+    """None unless a side of the pair is held out, and has enough nodes over the draws to sample."""
+    side, nodes, classes = int(pair[0] != "semantic"), set[Lineage](), []
+    for manifest in {run.info["draw"]: run.split.manifest for run in runs}.values():
+        rows = manifest[(manifest.role == "holdout") & ((manifest.set == pair[side]) | (pair[side] == "semantic"))]
+        nodes |= {lineage[:level] for lineage, level in set(zip(rows.lineage, rows.level, strict=True))}
+        classes.append(set(rows.lineage))
+    if len(nodes) < MIN_NODES:
+        return None
+    return Drawn(side, len(nodes), len(set().union(*classes)) * len(classes) / sum(map(len, classes)))
+
+
+def pooled(estimates: Iterable[tuple[Run, Estimate]], drawn: Drawn | None = None) -> Estimate | None:
     by_draw = defaultdict(list)
     for run, estimate in estimates:
         by_draw[run.info["fingerprint"], run.info["draw"]].append(estimate)
-    return mean_over_draws([mean_over_seeds(seeds) for seeds in by_draw.values()]) if by_draw else None
+    return mean_over_draws([mean_over_seeds(seeds) for seeds in by_draw.values()], drawn) if by_draw else None
+
+
+def _settings(run: Run, score: str) -> Any:
+    return run.info.get("scores", {}).get(score, {}).get("asked")
 
 
 @dataclass
@@ -53,6 +71,7 @@ class Entry:
     number: int
     """It picks the colour and the marker."""
     repeats: list[Measured]
+    _drawn: dict[Pair, Drawn | None] = field(default_factory=dict)
 
     @property
     def first(self) -> Run:
@@ -67,21 +86,26 @@ class Entry:
     def label(self) -> str:
         return f"{self.name} ({self.headline})" if "/" not in self.headline else f"{self.name} (tuned)"
 
-    @property
+    @cached_property
     def scores(self) -> list[str]:
-        """Those that every repeat has."""
-        return [name for name in score_names(self.first.scores) if all(name in r.run.scores for r in self.repeats)]
+        """Those that every repeat has, with the same settings."""
+        runs = [repeat.run for repeat in self.repeats]
+        shared = [name for name in score_names(self.first.scores) if all(name in run.scores for run in runs)]
+        return [name for name in shared if all(_settings(run, name) == _settings(self.first, name) for run in runs)]
 
     @property
     def draws(self) -> set[int]:
         return {repeat.run.info["draw"] for repeat in self.repeats}
 
-    def pool(self, measure: Callable[[Measured], Estimate | None]) -> Estimate | None:
-        found = [(repeat.run, estimate) for repeat in self.repeats if (estimate := measure(repeat)) is not None]
-        return pooled(found) if len(found) == len(self.repeats) else None
+    def drawn(self, pair: Pair) -> Drawn | None:
+        if pair not in self._drawn:
+            self._drawn[pair] = drawn_in((repeat.run for repeat in self.repeats), pair)
+        return self._drawn[pair]
 
     def get(self, pair: Pair, metric: str, score: str | None = None) -> Estimate | None:
-        return self.pool(lambda repeat: repeat.get(pair, metric, score))
+        found = [(repeat.run, estimate) for repeat in self.repeats if (estimate := repeat.get(pair, metric, score))]
+        is_shared = len(found) == len(self.repeats) and (not score or score in self.scores)
+        return pooled(found, self.drawn(pair)) if is_shared else None
 
     def partners(self, other: "Entry") -> list[tuple[Measured, Measured]]:
         """The repeats of both on one split: those of equal seeds, or else in their order."""
@@ -96,7 +120,8 @@ class Entry:
 
     def difference(self, other: "Entry", pair: Pair, metric: str) -> Estimate | None:
         sides = ((a.run, a.get(pair, metric), b.get(pair, metric)) for a, b in self.partners(other))
-        return pooled((run, mine - theirs) for run, mine, theirs in sides if mine and theirs)
+        gains = [(run, mine - theirs) for run, mine, theirs in sides if mine and theirs]
+        return pooled(gains, drawn_in((run for run, _ in gains), pair))
 
 
 @dataclass
@@ -148,15 +173,15 @@ class Study:
 
     def unit(self, entry: Entry, pair: Pair) -> tuple[str, int]:
         """What the entry's interval samples, and how many."""
-        if len(entry.draws) > 1:
-            return "draw", len(entry.draws)
+        if drawn := entry.drawn(pair):
+            return "node", drawn.nodes
         sample = entry.repeats[0].comparisons.sampled(Key("", *pair, ""))
         return sample.unit, sample.count
 
     def is_narrow(self, entry: Entry, pair: Pair) -> bool:
         """Whether the interval is over the images of one or two held-out nodes, and holds for those alone."""
         is_held_out = "semantic" in pair or pair in self.levels
-        return is_held_out and self.unit(entry, pair)[0] not in ("node", "draw")
+        return is_held_out and not entry.drawn(pair)
 
 
 def sort_into_studies(runs: Sequence[Run]) -> list[Study]:
@@ -164,8 +189,9 @@ def sort_into_studies(runs: Sequence[Run]) -> list[Study]:
     grouped: dict[str, dict[tuple[str, str], dict[Any, Run]]] = defaultdict(lambda: defaultdict(dict))
     for run in runs:
         protocol = protocols.setdefault(run.info["fingerprint"], run.split.protocol)
-        repeats = grouped[protocol][run.info["name"], run.info["family"]]
-        # A copy of a run is no repeat. One that differs in anything else, such as its outliers, is another entry.
+        lead = score_names(run.scores)[0]
+        repeats = grouped[protocol][run.info["name"], digest(run.info["family"], lead, _settings(run, lead))]
+        # A copy of a run is no repeat, and another run in the same place is another entry.
         if repeats.setdefault((run.info["draw"], run.info.get("seed", 0)), run).info["key"] != run.info["key"]:
             grouped[protocol][run.info["name"], run.info["key"]][0] = run
     numbers: dict[str, int] = {}

@@ -158,7 +158,10 @@ def runs(study: Study) -> Table:
         "Training (min)": mean("seconds", 60, 1),
         "Hardware": groups.hardware.first(),
     }
-    note = "FLOPs and latency are for one image; a multiply-add counts as two. Training time leaves out any init."
+    note = (
+        "FLOPs and latency are for one image; a multiply-add counts as two. Training time leaves out any init "
+        "and cached features."
+    )
     return Table("runs", "Runs and their cost", note, pd.DataFrame(shown).rename_axis("Method").reset_index(), data)
 
 

@@ -49,6 +49,12 @@ def find_leaks(rows: Sequence[Row], prints: Prints, near: bool) -> dict[int, tup
         later = [index for index, row in enumerate(rows) if _stage(row.set) > stage and index not in leaks]
         for copy, original in find_copies(prints[earlier], prints[later], near).items():
             leaks[earlier[copy]] = (f"a duplicate of an evaluation image, so it left {name}", rows[later[original]].id)
+    # One picture cannot count both as known and as unknown.
+    for role, rivals in (("holdout", ("known",)), ("true_ood", ("known", "holdout"))):
+        own = [index for index, row in remaining() if row.role == role]
+        others = [index for index, row in remaining() if row.role in rivals and _stage(row.set) == _TESTED]
+        for copy, original in find_copies(prints[own], prints[others], near).items():
+            leaks[own[copy]] = (f"a duplicate of an image in {rows[others[original]].set}", rows[others[original]].id)
     return leaks
 
 

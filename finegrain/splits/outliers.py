@@ -44,6 +44,8 @@ class Pool:
     """What finds each outlier's pixels, in the manifest's columns."""
     dropped: dict[str, int]
     warnings: list[str]
+    content: str
+    """Identifies the pool before any split took copies out of it."""
 
     @property
     def fingerprint(self) -> str:
@@ -96,14 +98,21 @@ def build_pool(records: list[Record], prints: Prints, split: Split, found: Surve
     if not kept:
         raise InputError(f"{at}: no outlier is left ({dict(dropped)}). Use images that are not evaluated.")
 
-    pool_classes = {name for index in kept for name in records[index].lineage[-1:]}
+    pool_classes = {name for index in kept for name in records[index].lineage}
     for name, part in split.manifest[split.manifest.role != "known"].groupby("set", sort=False):
-        depth = slice(-1, None) if part.role.iloc[0] == "true_ood" else slice(int(part.level.min()) - 1, None)
-        keys = {key for lineage in set(part.lineage) for label in lineage[depth] for key in class_keys(label)}
+        depth = slice(max(0, int(part.level.min()) - 1), None)
+        keys = {key for lineage in set(part.lineage) for label in lineage[depth] for key in class_keys(label)} - {
+            "images"
+        }
         if shared := sorted(label for label in pool_classes if class_keys(label) & keys):
             warnings.append(
                 f"The outliers share {len(shared)} class(es) with the set '{name}' ({listed(shared, 3)}), which is "
                 "then not unseen. Add them to outliers.exclude."
             )
     images = [("", records[index].path, records[index].box, prints.digests[index]) for index in kept]
-    return Pool(pd.DataFrame(images, columns=["origin", "path", "box", "digest"]), dict(dropped), warnings)
+    return Pool(
+        pd.DataFrame(images, columns=["origin", "path", "box", "digest"]),
+        dict(dropped),
+        warnings,
+        digest(prints[usable].digests),
+    )

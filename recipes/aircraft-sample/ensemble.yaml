@@ -1,8 +1,5 @@
-# Four members, fine-tuned from the baseline in their own order of the images.
+# Four members that train independently, at four times the baseline's cost.
 #   finegrain train aircraft-sample/ensemble --data DATA --out out/ensemble
 version: 1
-# For wholly independent members, at four times the baseline's cost, remove `init` and `train`.
 extends: baseline.yaml
-init: baseline.yaml
 method: {name: ensemble, members: 4}
-train: {epochs: 2, lr: 5e-4}
