@@ -7,6 +7,6 @@ holdout_sets: {Bald: [Bald], Mustache: [Mustache], Eyeglasses: [Eyeglasses]}
 true_ood:
   food: {kind: folder, root: food-101/images}
 test_fraction: 0.2
-val_fraction: 0.01
-images_per_set: 50
+val_fraction: 0.005
+images_per_set: 40
 seed: 0

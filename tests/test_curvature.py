@@ -161,7 +161,7 @@ def test_derivatives_go_through_attention_and_every_kind_of_network(method, back
     expected = torch.einsum("nop,noq,nq->p", rows, hessians(network, images), rows @ vector)
     assert (model.ggn_product([model.shortcut(images)], vector) - expected).norm() < 1e-3 * expected.norm()
     assert (
-        torch.cat([block for _, block in model.gradients(model.shortcut(images))]) - rows
+        torch.cat([block.clone() for _, block in model.gradients(model.shortcut(images))]) - rows
     ).norm() < 1e-3 * rows.norm()
 
 

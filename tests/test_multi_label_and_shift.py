@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from builders import DATA, OUTLIERS, faults_of, needs_data, network_of, picture, tiny_recipe, write
 from PIL import Image
 
@@ -8,6 +9,7 @@ import finegrain
 from finegrain.images.augment import Augmenter
 from finegrain.images.corruptions import corruption_step
 from finegrain.methods import METHODS
+from finegrain.models.van import _Depthwise
 from finegrain.pipeline.evaluating import reopen
 
 
@@ -103,3 +105,9 @@ def test_corrupted_copies_are_scored_and_change_no_other_number(tmp_path):
     assert shown["noise", 5, "false_alarms"] == pytest.approx(
         (worst.msp > sorted(test.msp)[int(np.ceil(0.95 * len(test))) - 1]).mean()
     )
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 4), (7, 7), (12, 11)])
+def test_vans_convolutions_skip_only_taps_that_meet_padding(size):
+    layer, maps = _Depthwise(4, 7, 3), torch.randn(2, 4, *size)
+    assert torch.allclose(layer(maps), torch.nn.Conv2d.forward(layer, maps), atol=1e-6)

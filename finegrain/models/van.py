@@ -6,20 +6,29 @@ import torch
 from timm.layers import DropPath, LayerNorm2d
 from timm.layers.adaptive_avgmax_pool import FastAdaptiveAvgPool
 from torch import Tensor, nn
+from torch.nn.functional import conv2d
 
 _STAGES = ((32, 3, 8), (64, 3, 8), (160, 5, 4), (256, 2, 4))
 """Width, depth and MLP ratio."""
 
 
-def _depthwise(width: int, kernel: int, dilation: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(width, width, kernel, padding=dilation * (kernel // 2), dilation=dilation, groups=width)
+class _Depthwise(nn.Conv2d):
+    def __init__(self, width: int, kernel: int, dilation: int = 1) -> None:
+        super().__init__(width, width, kernel, padding=dilation * (kernel // 2), dilation=dilation, groups=width)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        # On a small map the outer taps meet nothing but padding, and would take most of the time.
+        middle, step = self.kernel_size[0] // 2, self.dilation[0]
+        reach = min(middle, (max(maps.shape[-2:]) - 1) // step)
+        taps = slice(middle - reach, middle + reach + 1)
+        return conv2d(maps, self.weight[..., taps, taps], self.bias, 1, step * reach, step, self.groups)
 
 
 class _LargeKernelAttention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.enter = nn.Sequential(nn.Conv2d(width, width, 1), nn.GELU())
-        self.gate = nn.Sequential(_depthwise(width, 5), _depthwise(width, 7, 3), nn.Conv2d(width, width, 1))
+        self.gate = nn.Sequential(_Depthwise(width, 5), _Depthwise(width, 7, 3), nn.Conv2d(width, width, 1))
         self.leave = nn.Conv2d(width, width, 1)
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -39,7 +48,7 @@ class _Residual(nn.Module):
 
 def _block(width: int, ratio: int, drop: float) -> nn.Module:
     hidden = width * ratio
-    mlp = nn.Conv2d(width, hidden, 1), _depthwise(hidden, 3), nn.GELU(), nn.Conv2d(hidden, width, 1)
+    mlp = nn.Conv2d(width, hidden, 1), _Depthwise(hidden, 3), nn.GELU(), nn.Conv2d(hidden, width, 1)
     return nn.Sequential(_Residual(width, drop, _LargeKernelAttention(width)), _Residual(width, drop, *mlp))
 
 

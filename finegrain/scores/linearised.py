@@ -1,6 +1,8 @@
 """A network's derivatives with respect to some of its parameters, without ever forming a matrix of them."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -12,6 +14,8 @@ from finegrain.models.backbones import Backbone
 from finegrain.models.network import Network
 
 _FLOATS_AT_ONCE = 40_000_000
+
+warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # torch's own forward mode calls it.
 
 
 def covered(sizes: Mapping[str, int], part: str) -> list[str]:
@@ -76,7 +80,7 @@ class Linearised:
 
     @torch.no_grad()
     def gradients(self, images: Tensor, weighted: bool = False) -> Iterator[tuple[slice, Tensor]]:
-        """Blocks of images x outputs x parameters of bounded size, each with its images' places.
+        """Blocks of images x outputs x parameters of bounded size, with their images' places. Each overwrites the last.
 
         They are the rows of J, or with `weighted` those of R J, whose squares sum to the GGN's diagonal.
         """
@@ -86,10 +90,18 @@ class Linearised:
             some = images[start : start + count]
             identity = torch.eye(outputs, device=images.device).expand(len(some), -1, -1)
             for directions in (self._root(self.network(some).logits) if weighted else identity).split(rows, dim=1):
-                is_single = len(some) == 1
-                block = self._rows(some[0], directions[0])[None] if is_single else vmap(self._rows)(some, directions)
-                yield slice(start, start + len(some)), block
+                parts = (self._rows if len(some) == 1 else vmap(self._rows))(some.squeeze(0), directions.squeeze(0))
+                block = self._buffer[: directions.shape[:2].numel() * self.size].view(*directions.shape[:2], self.size)
+                yield (
+                    slice(start, start + len(some)),
+                    torch.cat([part.reshape(*block.shape[:2], -1) for part in parts], 2, out=block),
+                )
 
-    def _rows(self, image: Tensor, directions: Tensor) -> Tensor:
+    @cached_property
+    def _buffer(self) -> Tensor:
+        """Fresh memory of this size would take longer to get than the gradients take to compute."""
+        return next(iter(self.point.values())).new_empty(max(self.size, _FLOATS_AT_ONCE))
+
+    def _rows(self, image: Tensor, directions: Tensor) -> list[Tensor]:
         pull_back = vjp(lambda point: self._logits(point, image.unsqueeze(0))[0], self.point)[1]
-        return torch.cat([rows.flatten(1) for rows in vmap(pull_back)(directions)[0].values()], dim=1)
+        return list(vmap(pull_back)(directions)[0].values())

@@ -20,9 +20,9 @@ def draw_sketch(kind: Sketch, length: int, size: int, generator: torch.Generator
     if kind == "dense":
         return {"matrix": signs(length, size)}
     if kind == "sparse":
-        # Evenly filled buckets, in a random order: with as many buckets as numbers, nothing is lost.
-        buckets = (torch.randperm(length, generator=generator) % size).int()
-        return {"signs": signs(length), "buckets": buckets, "size": torch.tensor(size)}
+        # A count sketch. Each run of `size` numbers is turned by a random offset, so memory is read in order.
+        offsets = torch.randint(size, (math.ceil(length / size),), generator=generator)
+        return {"signs": signs(length), "offsets": offsets, "size": torch.tensor(size)}
     padded = fft.next_fast_len(length, real=True)
     return {
         "signs": signs(length),
@@ -40,10 +40,15 @@ def apply_sketch(rows: Tensor, sketch: State) -> Tensor:
         )
     if "signs" not in sketch:
         return rows
+    if "offsets" in sketch:
+        size = int(sketch["size"])
+        twice = rows.new_zeros(len(rows), 2 * size)
+        for run, signs, offset in zip(
+            rows.split(size, dim=1), sketch["signs"].split(size), sketch["offsets"].tolist(), strict=True
+        ):
+            twice[:, offset : offset + len(signs)].addcmul_(run, signs.to(rows))
+        return twice[:, :size] + twice[:, size:]
     signed = rows * sketch["signs"].to(rows)
-    if "buckets" in sketch:
-        buckets = sketch["buckets"].to(rows.device, torch.int64).expand_as(rows)
-        return rows.new_zeros(len(rows), int(sketch["size"])).scatter_add_(1, buckets, signed)
     padded, picks = int(sketch["padded"]), sketch["picks"]
     mixed = fft.idct(signed.cpu().numpy(), n=padded, norm="ortho", overwrite_x=True, workers=torch.get_num_threads())
     return torch.from_numpy(mixed)[:, picks].to(rows) * math.sqrt(padded / len(picks))

@@ -1,6 +1,6 @@
 """Generated aircraft shapes, so that everything can be tried with no download.
 
-Makers differ in their wings, families in their engines, and variants in a small tailplane detail.
+Makers differ in their wings, families in their engines, and variants in the span of their tailplanes.
 """
 
 import io
@@ -32,7 +32,7 @@ _WINGS: dict[str, Points] = {
     "Kite": [(0, 0.46), (0.95, 0.04), (0, -0.16)],
 }
 _ENGINES = {"100": [], "200": [0.28], "400": [0.26, 0.54]}
-_TAILS = {"A": (0.2, 0.0), "B": (0.38, 0.0), "C": (0.29, 0.16)}  # Half span, and length of the end plates.
+_TAILS = {"A": 0.2, "B": 0.29, "C": 0.38}  # Half spans, which overlap a little once they are jittered.
 _CLUTTER = {"outliers": ["blobs", "strokes", "polygons"], "foreign": ["rings", "stars", "houses"]}
 
 
@@ -65,25 +65,23 @@ class Silhouettes(Source):
     def read(self, path: str) -> bytes:
         rng = random.Random(self.stamp(path))
         name = path.split("/")[0]
-        shapes = _aircraft(*name.split("-")) if "-" in name else _clutter(name, rng)
+        shapes = _aircraft(rng, *name.split("-")) if "-" in name else _clutter(name, rng)
         stream = io.BytesIO()
         _paint(shapes, rng).save(stream, "BMP")
         return stream.getvalue()
 
 
-def _aircraft(maker: str, engines: str, tail: str) -> list[Points]:
+def _aircraft(rng: random.Random, maker: str, engines: str, tail: str) -> list[Points]:
     wing = _WINGS[maker]
-    span, plate = _TAILS[tail]
+    span = _TAILS[tail] + rng.uniform(-0.05, 0.05)
     half = [
         [(0, 0.92), (0.09, 0.7), (0.09, -0.5), (0, -0.9)],
         wing,
         [(0, -0.6), (span, -0.72), (span, -0.84), (0, -0.8)],
     ]
-    if plate:
-        half.append(_bar(span, -0.78, 0.04, plate))
     for x in _ENGINES[engines]:
         (x0, y0), (x1, y1) = next((a, b) for a, b in zip(wing, wing[1:], strict=False) if a[0] <= x <= b[0])
-        half.append(_bar(x, y0 + (y1 - y0) * (x - x0) / (x1 - x0) + 0.03, 0.06, 0.17))
+        half.append(_bar(x, y0 + (y1 - y0) * (x - x0) / (x1 - x0) + 0.03, 0.05, rng.uniform(0.06, 0.14)))
     return half + [[(-x, y) for x, y in shape] for shape in half]
 
 
