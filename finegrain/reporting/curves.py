@@ -59,7 +59,7 @@ def roc(study: Study) -> Iterator[Chart]:
 
 def distributions(study: Study) -> Iterator[Chart]:
     names = ["test", *study.split.sets("holdout"), *study.split.sets("true_ood")]
-    figure, panels = canvas.panels(len(study.entries), 0.75 + 0.26 * len(names), sharey=True)
+    figure, panels = canvas.panels(len(study.entries), 0.85 + 0.26 * len(names), sharey=True)
     parts = []
     for axes, entry in zip(panels, study.entries, strict=True):
         repeat = entry.repeats[0]
@@ -87,7 +87,10 @@ def distributions(study: Study) -> Iterator[Chart]:
         )
         canvas.name_rows(axes, [study.in_words(name) for name in names])
         axes.xaxis.set_major_locator(MaxNLocator(4))
-        axes.set(title=canvas.wrapped(entry.name, 26), xlabel=canvas.wrapped(f"{repeat.headline} (more unusual →)", 28))
+        axes.set(
+            title=canvas.wrapped(entry.name, 26),
+            xlabel=f"{canvas.short(repeat.headline, 28)}\n(higher is more unusual)",
+        )
     caption = (
         "Score distributions in each method's first run, each scaled to its peak. The dashed line accepts 95% of "
         "known test images. msp and its kin are log-odds."
