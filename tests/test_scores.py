@@ -51,6 +51,8 @@ def clusters():
     wobble = torch.randn(100, 3, 8, generator=generator, dtype=torch.float64)
     fresh["members"] = fresh.logits.unsqueeze(1) + wobble * torch.where(torch.arange(100) < 50, 0.1, 1)[:, None, None]
     fresh["subtasks"] = torch.nn.functional.pad(fresh.logits.reshape(100, 2, 4), (0, 1), value=1.0)
+    fresh["kernels"] = -torch.cdist(fresh.features, 6 * torch.eye(8, 32, dtype=torch.float64)).square()
+    fresh["variance"] = 1 - fresh["kernels"].exp().amax(dim=1, keepdim=True)
     return known, fresh
 
 

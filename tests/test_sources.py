@@ -72,7 +72,9 @@ def ship_object(lineage, box):
 def test_the_shipped_ship_hierarchy_splits_chips_by_scene(tmp_path):
     voc = tmp_path / "ShipRSImageNet_V1/VOC_Format"
     for scene in range(12):
-        picture(voc / f"JPEGImages/{scene:06}.bmp", (500, 60), scene)
+        (voc / "JPEGImages").mkdir(parents=True, exist_ok=True)
+        noise = np.random.default_rng(scene).integers(256, size=(60, 500, 3), dtype=np.uint8)
+        Image.fromarray(noise).save(voc / f"JPEGImages/{scene:06}.bmp")
         objects = (ship_object(lineage, (10 * n + 10, 5.0, 10 * n, 70)) for n, lineage in enumerate(ships._TYPES))
         write(voc / f"Annotations/{scene:06}.xml", f"<annotation>{''.join(objects)}</annotation>")
     write(voc / "ImageSets/train.txt", "".join(f"{scene:06}.bmp\n" for scene in range(9)) + "1372__920_920.bmp\n")

@@ -55,7 +55,7 @@ def test_a_run_holds_what_the_contract_names(trained):
     assert units.loc["test", "semantic"].tolist() == units.loc["semantic", "shapes"].tolist() == ["node", 4]
     accuracy = metrics.value[metrics.metric == "accuracy"].item()
     assert accuracy == pytest.approx((rows("test").prediction == rows("test").lineage.str[-1]).mean())
-    assert accuracy > 0.3
+    assert accuracy > 2 / len(trained.split.classes)
 
 
 def test_calibration_agrees_with_scikit_learn(trained):

@@ -49,7 +49,8 @@ def find_leaks(rows: Sequence[Row], prints: Prints, near: bool) -> dict[int, tup
         later = [index for index, row in enumerate(rows) if _stage(row.set) > stage and index not in leaks]
         for copy, original in find_copies(prints[earlier], prints[later], near).items():
             leaks[earlier[copy]] = (f"a duplicate of an evaluation image, so it left {name}", rows[later[original]].id)
-    # One picture cannot count both as known and as unknown.
+    # One picture cannot count both as known and as unknown. Two boxes in one scene can.
+    prints = prints.within([row.box for row in rows])
     for role, rivals in (("holdout", ("known",)), ("true_ood", ("known", "holdout"))):
         own = [index for index, row in remaining() if row.role == role]
         others = [index for index, row in remaining() if row.role in rivals and _stage(row.set) == _TESTED]

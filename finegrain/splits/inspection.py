@@ -10,7 +10,7 @@ from PIL import Image
 
 from finegrain.files.digests import digest
 from finegrain.files.errors import Faults
-from finegrain.files.pictures import PictureError, decode, in_threads
+from finegrain.files.pictures import Box, PictureError, decode, in_threads
 from finegrain.files.rows import cached_rows
 from finegrain.sources.base import Record, Source
 
@@ -28,6 +28,12 @@ class Prints:
 
     def __getitem__(self, indices: Sequence[int]) -> "Prints":
         return Prints([self.digests[index] for index in indices], self.views[list(indices)])
+
+    def within(self, boxes: Sequence[Box | None]) -> "Prints":
+        """The prints of the boxes alone, without the picture around them."""
+        views, has_box = self.views.copy(), [box is not None for box in boxes]
+        views[has_box, 0] = views[has_box, 1]
+        return Prints([f"{key}{box}" for key, box in zip(self.digests, boxes, strict=True)], views)
 
     @staticmethod
     def join(parts: Sequence["Prints"]) -> "Prints":
