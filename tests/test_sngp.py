@@ -188,3 +188,13 @@ def test_a_head_that_a_method_cannot_train_is_refused(tmp_path):
     recipe = tiny_recipe(tmp_path, method="oe", outliers=OUTLIERS)
     assert "oe cannot train a duq head" in faults_of(finegrain.check, recipe, set=["model.head=duq"])
     assert "linear function" in faults_of(finegrain.check, recipe, set=["model.head=sngp", "scores=vim"])
+
+
+def test_batch_norm_keeps_up_with_the_bound():
+    net, images = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4, momentum=1)), torch.rand(8, 3, 6, 6)
+    net[0].weight.data *= 100
+    net(images)
+    before = net.eval()(images)
+    SpectralBound(net, (6, 6), 6.0).enforce(is_first=True)
+    assert dense_norm(net[0], (3, 6, 6)) < 6.2
+    assert torch.allclose(net(images), before, atol=1e-3)

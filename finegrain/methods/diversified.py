@@ -65,7 +65,7 @@ class HDR(Diversified):
     """Disagree on the training images that the ensemble finds hard. Rubinstein et al., 2024, arXiv:2409.16797."""
 
     name: str = "hdr"
-    floor: PositiveFloat = 0.1
+    floor: PositiveFloat = 1.0
 
     def diversity(self, known: Tensor, outliers: Tensor, targets: Tensor) -> Tensor:
         weights = hardness(cross_entropy(known.mean(dim=1), targets, reduction="none"), self.floor)

@@ -44,10 +44,20 @@ class SpectralBound(nn.Module):
         shapes: dict[nn.Module, tuple[int, ...]] = {}
         trained = [m for m in backbone.modules() if isinstance(m, nn.Linear | nn.Conv2d) and m.weight.requires_grad]
 
-        def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-            shapes[layer] = tuple(inputs[0].shape[-1 if isinstance(layer, nn.Linear) else -3 :])
+        outputs: dict[nn.Module, Tensor] = {}
+        self.batch_norms: dict[nn.Module, Any] = {}
 
-        hooks = [layer.register_forward_pre_hook(record) for layer in trained]
+        def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+            if isinstance(layer, nn.BatchNorm2d):
+                self.batch_norms |= {before: layer for before, given in outputs.items() if given is inputs[0]}
+            else:
+                shapes[layer], outputs[layer] = (
+                    tuple(inputs[0].shape[-1 if isinstance(layer, nn.Linear) else -3 :]),
+                    output,
+                )
+
+        watched = trained + [layer for layer in backbone.modules() if isinstance(layer, nn.BatchNorm2d)]
+        hooks = [layer.register_forward_hook(record) for layer in watched]
         with torch.no_grad():
             backbone.eval()(torch.zeros(1, 3, *size))
         for hook in hooks:
@@ -59,4 +69,10 @@ class SpectralBound(nn.Module):
     def enforce(self, is_first: bool = False) -> None:
         layer: Any
         for layer, norm in zip(self.layers, self.norms, strict=True):
-            layer.weight.mul_((self.bound / norm(layer, _FIRST_ITERATIONS if is_first else 1)).clamp_max(1))
+            factor = (self.bound / norm(layer, _FIRST_ITERATIONS if is_first else 1)).clamp_max(1)
+            layer.weight.mul_(factor)
+            # Pretrained weights can shrink so far that running statistics would take epochs to catch up.
+            if after := self.batch_norms.get(layer):
+                bias = 0 if layer.bias is None else layer.bias
+                after.running_mean.sub_(bias).mul_(factor).add_(bias)
+                after.running_var.mul_(factor**2)
