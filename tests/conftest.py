@@ -2,10 +2,13 @@ import logging
 import os
 
 import pytest
+import torch
 from builders import tiny_recipe
 
 import finegrain
 from finegrain.cli import main
+
+torch.set_num_threads(1)  # The trained weights then do not depend on the number of cores.
 
 
 @pytest.fixture(scope="session", autouse=True)
