@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogLocator
 
 from finegrain.reporting import canvas
 from finegrain.reporting.canvas import Chart
@@ -73,6 +73,7 @@ def blocks(study: Study) -> Iterator[Table | Chart]:
                 )
         axes.set(title=canvas.wrapped(study.title(pair), 30), xlabel="Floats stored", xscale="log")
         axes.set_xlim(data.memory.min() / 3.3, data.memory.max() * 3.3)
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.tick_params(axis="x", which="minor", labelbottom=False)
         axes.grid(axis="y")
