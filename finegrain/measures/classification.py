@@ -13,9 +13,13 @@ SCALES: dict[str, Scale] = {"nll": "positive", "brier": "positive"}
 """The metrics that are not rates."""
 
 
+def _bins(confidence: Floats) -> NDArray[np.intp]:
+    return np.clip(np.ceil(confidence * BINS).astype(int) - 1, 0, BINS - 1)
+
+
 def reliability(confidence: Floats, correct: NDArray[np.bool_]) -> pd.DataFrame:
     """The mean confidence and the accuracy in each filled bin of equal width."""
-    bins = np.clip(np.ceil(confidence * BINS).astype(int) - 1, 0, BINS - 1)
+    bins = _bins(confidence)
     images = np.bincount(bins)
     filled = images > 0
     sums = {"confidence": np.bincount(bins, confidence), "accuracy": np.bincount(bins, correct)}
@@ -25,7 +29,7 @@ def reliability(confidence: Floats, correct: NDArray[np.bool_]) -> pd.DataFrame:
 
 
 def calibration_error(confidence: Floats, correct: NDArray[np.bool_]) -> float:
-    bins = np.clip(np.ceil(confidence * BINS).astype(int) - 1, 0, BINS - 1)
+    bins = _bins(confidence)
     return float(np.abs(np.bincount(bins, confidence - correct)).sum() / len(correct))
 
 

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from finegrain.measures.intervals import Estimate, Floats
 
-METRICS = ("auroc", "fpr95", "fpr95_ood_positive", "aupr_in", "aupr_out", "detection_error", "oscr")
 _CELLS_AT_ONCE = 50_000
 
 Counts = NDArray[np.float64]

@@ -83,8 +83,8 @@ class Comparisons:
         correct = _correct(scores, first) if known != "semantic" else None
         return detection_estimates(values[first.rows], values[second.rows], first.units, second.units, correct)
 
-    def estimates(self, scores: pd.DataFrame, details: pd.DataFrame | None, names: list[str]) -> dict[Key, Estimate]:
-        """The classification metrics, and the detection metrics of the scores in `names`."""
+    def estimates(self, scores: pd.DataFrame, details: pd.DataFrame | None) -> dict[Key, Estimate]:
+        """The classification metrics, and the detection metrics of every score."""
         found, test = {}, self.samples["test"]
         if details is not None:
             decisions = details[details.set == "test"]
@@ -94,7 +94,7 @@ class Comparisons:
             found = classification_estimates(correct, test.units, None)
         estimates = {Key("", "test", "", name): estimate for name, estimate in found.items()}
         pairs = [pair for pair in self.pairs if pair[0] != "val" or self.can_tune(scores)]
-        for score in names:
+        for score in score_names(scores):
             for pair in pairs:
                 estimates |= {Key(score, *pair, name): e for name, e in self.detection(scores, score, *pair).items()}
         return estimates
@@ -105,7 +105,7 @@ class Comparisons:
 
     def table(self, scores: pd.DataFrame, details: pd.DataFrame | None) -> pd.DataFrame:
         rows = []
-        for key, estimate in self.estimates(scores, details, score_names(scores)).items():
+        for key, estimate in self.estimates(scores, details).items():
             sample = self.sampled(key)
             rows.append(
                 (*key, estimate.value, *estimate.interval(SCALES.get(key.metric, "rate")), sample.unit, sample.count)

@@ -27,7 +27,7 @@ from finegrain.files.stored import check_output, check_writable
 from finegrain.files.tables import write_csv
 from finegrain.measures.results import Run
 from finegrain.models.inputs import batch_size_for
-from finegrain.pipeline.evaluating import reopen
+from finegrain.pipeline.evaluating import reopen, settings_in
 from finegrain.splits.tree import path_of
 
 
@@ -84,7 +84,7 @@ def export(
 def _as_evaluated(run: Run, score: str) -> Any:
     """A bare name stands for the score as the run has it, so that what was measured is what is shipped."""
     if about := run.info["scores"].get(score):
-        return {key: value for key, value in about["asked"].items() if key != "code"} | {"name": score}
+        return settings_in(about["asked"])
     return parse_override(f"novel={score}").data["novel"]
 
 

@@ -158,6 +158,11 @@ def request_of(score: Score) -> dict[str, Any]:
     return score.dump() | ({"code": code} if (code := code_digest(score)) else {})
 
 
+def settings_in(request: dict[str, Any]) -> dict[str, Any]:
+    """A stored request, as a recipe would write the score."""
+    return {key: value for key, value in request.items() if key != "code"}
+
+
 def add_scores(run: Run, scorer: Scorer, table: pd.DataFrame, scores: Sequence[Score]) -> None:
     table, settings, warnings = table.copy(), dict(run.info.get("scores", {})), list(run.info.get("warnings", []))
     for score in scores:

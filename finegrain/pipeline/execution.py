@@ -27,7 +27,14 @@ from finegrain.files.version import __version__
 from finegrain.measures.results import Run
 from finegrain.models.cost import measure_cost
 from finegrain.models.network import Classifier, Network, Outputs
-from finegrain.pipeline.evaluating import OUTPUTS, add_scores, record_predictions, record_verdicts, request_of
+from finegrain.pipeline.evaluating import (
+    OUTPUTS,
+    add_scores,
+    record_predictions,
+    record_verdicts,
+    request_of,
+    settings_in,
+)
 from finegrain.pipeline.plan import Plan
 from finegrain.scores import SCORES
 from finegrain.training.loop import get_accelerator, train_network
@@ -57,7 +64,7 @@ def execute(plan: Plan, folder: Path) -> Run:
         table = table.assign(**{name: run.scores.get(name, np.nan) for name in [*names, *stored]})
     else:
         added = [about for name, about in stored.items() if name not in names and name in SCORES]
-        changed = [*recipe.scores, *(SCORES.parse({k: v for k, v in about.items() if k != "code"}) for about in added)]
+        changed = [*recipe.scores, *(SCORES.parse(settings_in(about)) for about in added)]
         run.update(scores={})
     add_scores(run, scorer, table, changed)
     run.update(context=context)

@@ -122,8 +122,7 @@ class _Planner:
         ):
             self.faults.add(
                 f"{document.at('train', 'optimizer')}: lbfgs fits a head on fixed features, so it needs "
-                "model.freeze: all, "
-                "no augmentation, a linear head, and a method such as baseline or oe. Use adamw."
+                "model.freeze: all, no augmentation, a linear head, and a method such as baseline or oe. Use adamw."
             )
         classes = split.classes if split else [(str(number),) for number in range(100)]
         if reasons := _method_faults(file, classes, bool(split and split.is_multi_label)):

@@ -27,8 +27,7 @@ class Measured:
 
     @cached_property
     def estimates(self) -> dict[Key, Estimate]:
-        scores = self.run.scores
-        return self.comparisons.estimates(scores, self.run.optional("predictions"), score_names(scores))
+        return self.comparisons.estimates(self.run.scores, self.run.optional("predictions"))
 
     @cached_property
     def headline(self) -> str:

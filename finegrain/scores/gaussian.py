@@ -12,6 +12,12 @@ from finegrain.scores.base import Known, Offer, Score, State, unit_length
 Shrinkage = Annotated[float, Field(ge=0, le=1)]
 
 
+def too_wide_for_covariance(offer: Offer) -> str | None:
+    if offer.width > MAX_WIDTH:
+        return f"{offer.width:,} features are too many for a covariance (at most {MAX_WIDTH:,})"
+    return None
+
+
 def class_means(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The mean of each class that is present, and each feature less its own class's mean."""
     _, index, counts = labels.unique(return_inverse=True, return_counts=True)
@@ -48,8 +54,7 @@ class Mahalanobis(Score):
     reads = ("features",)
 
     def refusal(self, offer: Offer) -> str | None:
-        too_wide = f"{offer.width:,} features are too many for a covariance (at most {MAX_WIDTH:,})"
-        return too_wide if offer.width > MAX_WIDTH else super().refusal(offer)
+        return too_wide_for_covariance(offer) or super().refusal(offer)
 
     def embed(self, outputs: Outputs) -> Tensor:
         return outputs.features

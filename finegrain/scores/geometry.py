@@ -4,8 +4,9 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from finegrain.models.network import MAX_WIDTH, Outputs
+from finegrain.models.network import Outputs
 from finegrain.scores.base import Known, Offer, Score, State, head_logits
+from finegrain.scores.gaussian import too_wide_for_covariance
 
 
 def _length(vectors: Tensor) -> Tensor:
@@ -22,8 +23,8 @@ class VirtualLogit(Score):
     reads = ("features", "linear")
 
     def refusal(self, offer: Offer) -> str | None:
-        if offer.width > MAX_WIDTH:
-            return f"{offer.width:,} features are too many for a covariance (at most {MAX_WIDTH:,})"
+        if reason := too_wide_for_covariance(offer):
+            return reason
         if self.dimensions and self.dimensions >= min(offer.width, offer.train_images):
             return f"`dimensions` must be below the {offer.width} features and the {offer.train_images} training images"
         return super().refusal(offer)
