@@ -75,7 +75,7 @@ class Method(Settings):
     def network(self, blueprint: Blueprint) -> Network:
         """What `build` makes, told of its task."""
         network = self.build(blueprint)
-        network.is_multi_label = blueprint.is_multi_label
+        network.classes, network.is_multi_label = blueprint.classes, blueprint.is_multi_label
         return network
 
     def start(self, model: Any, session: Session) -> None:

@@ -28,10 +28,10 @@ class MixOE(Exposure):
     def _authors_alpha_for_cut(cls, data: Any) -> Any:
         return {"alpha": 2.0, **data} if isinstance(data, dict) and data.get("mix") == "cut" else data
 
-    def terms(self, batch: Batch, rng: Generator) -> dict[str, Term]:
+    def terms(self, model: Network, batch: Batch, rng: Generator) -> dict[str, Term]:
         blend, kept = mix(self.mix, batch.images, batch.outliers, rng.beta(self.alpha, self.alpha), rng)
         target = kept * batch.targets + (1 - kept) / batch.targets.shape[1]
         return {"known": (1.0, batch.images, batch.targets), "outlier_mix": (self.beta, blend, target)}
 
     def losses(self, model: Network, batch: Batch, rng: Generator) -> dict[str, Tensor]:
-        return self.weighted_losses(model, self.terms(batch, rng))
+        return self.weighted_losses(model, self.terms(model, batch, rng))

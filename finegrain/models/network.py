@@ -10,6 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from finegrain.models.backbones import Backbone
 from finegrain.models.heads import LinearHead
+from finegrain.sources.base import Lineage
 
 MAX_WIDTH = 8192
 """The most features whose covariance is still practical."""
@@ -52,6 +53,7 @@ class Network(nn.Module):
     """Images from 0 to 1 in, `Outputs` out."""
 
     num_classes: int
+    classes: Sequence[Lineage] = ()
     is_multi_label = False
     takes_features = True
     """Whether `backbone`'s output may be passed in place of the images."""
