@@ -7,7 +7,7 @@ quickstart: .venv/.installed
 	$(BIN)/finegrain run quickstart --out out/quickstart
 
 test: .venv/.installed-all
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 lint: .venv/.installed-all
 	$(BIN)/ruff check .

@@ -2,32 +2,30 @@
 
 from collections.abc import Callable
 from itertools import count
-from types import SimpleNamespace
-from typing import Any
 
 import torch
 from timing import median_times
 
 from finegrain.images.batches import Batch
 from finegrain.methods import METHODS
+from finegrain.models import team
 from finegrain.models.blueprint import Blueprint
 from finegrain.models.settings import ModelSettings
-from finegrain.training.loop import _step, get_accelerator
 from finegrain.training.optimizers import build_optimizer
 from finegrain.training.settings import TrainSettings
+from finegrain.training.steps import take_step
 
 CLASSES = 13
 
 
 def stepper(members: int, batch_size: int) -> Callable[[], object]:
-    method, accelerator = METHODS.parse({"name": "hdr", "members": members}), get_accelerator()
+    method, train, device = METHODS.parse({"name": "hdr", "members": members}), TrainSettings(), team.device()
     settings = ModelSettings(backbone="vit_small_patch16_224", pretrained=False, freeze="all")
-    network = method.build(Blueprint(settings, [(str(label),) for label in range(CLASSES)])).to(accelerator.device)
-    job: Any = SimpleNamespace(method=method, settings=TrainSettings(), seed=0)
-    features = torch.randn(batch_size, 384, device=accelerator.device)
-    targets = torch.eye(CLASSES, device=accelerator.device)[torch.arange(batch_size) % CLASSES]
-    batch, optimizer, steps = Batch(features, targets, features[:0]), build_optimizer(network, job.settings), count()
-    return lambda: _step(job, network, optimizer, accelerator, batch, next(steps))["known"].item()
+    network = method.build(Blueprint(settings, [(str(label),) for label in range(CLASSES)])).to(device)
+    features = torch.randn(batch_size, 384, device=device)
+    targets = torch.eye(CLASSES, device=device)[torch.arange(batch_size) % CLASSES]
+    batch, optimizer, steps = Batch(features, targets, features[:0]), build_optimizer(network, train), count()
+    return lambda: take_step(method, train, network, optimizer, batch, (next(steps),))["known"].item()
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from torch import Tensor
 from finegrain.models.blueprint import Blueprint
 from finegrain.models.network import Network
 from finegrain.models.settings import ModelSettings
-from finegrain.training.loop import on_device
+from finegrain.training.devices import on_device
 
 
 def classifier(head: str) -> Network:

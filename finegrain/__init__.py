@@ -12,6 +12,7 @@ from finegrain.files.version import __version__
 if TYPE_CHECKING:
     from finegrain.methods import register_method
     from finegrain.methods.base import Method
+    from finegrain.pipeline.caching import cache
     from finegrain.pipeline.deploying import export, predict
     from finegrain.pipeline.evaluating import evaluate, evaluate_model
     from finegrain.pipeline.importing import metrics
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "methods": ["register_method"],
     "methods.base": ["Method"],
+    "pipeline.caching": ["cache"],
     "pipeline.deploying": ["export", "predict"],
     "pipeline.evaluating": ["evaluate", "evaluate_model"],
     "pipeline.importing": ["metrics"],
@@ -40,9 +42,9 @@ _HOMES = {
 
 # `list` is public too, but a star import would hide Python's own.
 __all__ = [
-    "InputError", "Method", "RunError", "Score", "__version__", "check", "evaluate", "evaluate_model", "export", "init",
-    "load_dataset", "load_split", "metrics", "predict", "register_method", "register_score", "report", "run", "split",
-    "train",
+    "InputError", "Method", "RunError", "Score", "__version__", "cache", "check", "evaluate", "evaluate_model",
+    "export", "init", "load_dataset", "load_split", "metrics", "predict", "register_method", "register_score",
+    "report", "run", "split", "train",
 ]  # fmt: skip
 
 

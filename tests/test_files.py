@@ -76,7 +76,7 @@ def test_cached_rows_are_computed_once_and_again_when_damaged(tmp_path, monkeypa
             computed.extend(keys[position] for position in positions)
             return ([ord(keys[position])] for position in positions)
 
-        return cached_rows("rows", keys, (1,), np.int64, compute, "").take(range(len(keys)))[:, 0].tolist()
+        return cached_rows(tmp_path / "rows", keys, (1,), np.int64, compute, "").take(range(len(keys)))[:, 0].tolist()
 
     assert (fetch("ab"), fetch("cbca")) == ([97, 98], [99, 98, 99, 97])
     assert computed == ["a", "b", "c"]

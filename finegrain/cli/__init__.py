@@ -1,13 +1,14 @@
 """The command line: it parses arguments, calls the pipeline and prints."""
 
-import errno
 import logging
 import sys
 
 from finegrain.cli.commands import app
-from finegrain.files.errors import InputError, RunError
+from finegrain.files.errors import InputError, RunError, running_short
+from finegrain.files.launch import is_first_process
 
 _FAULTS_SHOWN = 50
+_INTERRUPTED = 130
 
 
 class _Printer(logging.Handler):
@@ -32,33 +33,26 @@ def main(arguments: list[str] | None = None) -> None:
     """Exits with 2 for bad input, and with 1 for work that could not be finished."""
     log, printer = logging.getLogger("finegrain"), _Printer()
     log.addHandler(printer)
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.INFO if is_first_process() else logging.CRITICAL)
     try:
-        app(arguments, prog_name="finegrain")
+        with running_short():
+            app(arguments, prog_name="finegrain")
     except InputError as error:
         more = len(error.faults) - _FAULTS_SHOWN
         _fail(2, *error.faults[:_FAULTS_SHOWN], *([f"and {more:,} more faults."] if more > 0 else []))
     except RunError as error:
         _fail(1, str(error))
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            _fail(1, f"{error.filename or 'The disk'}: {error.strerror}. Free some space, then repeat the command.")
         _fail(
             2,
             f"{error.filename}: {error.strerror}. Check the path and its permissions."
             if error.filename
             else str(error),
         )
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(
-            sign in str(error) for sign in ("out of memory", "allocate memory")
-        ):
-            raise
-        _fail(
-            1,
-            "There is too little memory. Free some and repeat the command, or lower train.batch_size or "
-            "model.image_size.",
-        )
+    except SystemExit as stop:
+        if stop.code == _INTERRUPTED:
+            _fail(_INTERRUPTED, "Interrupted. Repeat the command to go on from the last checkpoint.")
+        raise
     finally:
         log.removeHandler(printer)
 

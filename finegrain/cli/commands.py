@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer
 
 import finegrain
+from finegrain.files.launch import is_first_process
 
 app = Typer(
     help="Fine-grained out-of-distribution detection for images.",
@@ -96,7 +97,9 @@ def train(
     download: Download = False,
 ) -> None:
     """Split, train and evaluate one recipe."""
-    _show(finegrain.train(recipe, out, data=data, set=overrides or [], download=download))
+    finished = finegrain.train(recipe, out, data=data, set=overrides or [], download=download)
+    if is_first_process():
+        _show(finished)
 
 
 @app.command()
@@ -125,12 +128,24 @@ def run(
     draws: Annotated[str | None, Option(metavar="N", help="Repeat over N draws of sampled hold-outs.")] = None,
     download: Download = False,
     gallery: Gallery = False,
+    slurm: Annotated[
+        str | None, Option(metavar="KEY=VALUE,...", help="Send the runs to Slurm, as in partition=gpu,gpus_per_node=1.")
+    ] = None,
 ) -> None:
     """Split, train, evaluate and report. Finished runs are skipped."""
     page = finegrain.run(
-        recipes, out, data=data, set=overrides or [], seeds=seeds, draws=draws, download=download, gallery=gallery
+        recipes,
+        out,
+        data=data,
+        set=overrides or [],
+        download=download,
+        gallery=gallery,
+        slurm=slurm,
+        seeds=seeds,
+        draws=draws,
     )
-    print(f"The report is {page}")
+    if is_first_process():
+        print(f"The report is {page}")
 
 
 @app.command()
@@ -173,3 +188,12 @@ def predict(
             print(f"{path}: {answer}")
     counts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.verdict.value_counts().items())
     print(f"{counts}. The verdicts are in {out}")
+
+
+@app.command()
+def cache(
+    parts: Annotated[list[str] | None, Argument(help="Only these parts, such as `images`.")] = None,
+    clear: Annotated[bool, Option("--clear", help="Delete them. They are made again when they are needed.")] = False,
+) -> None:
+    """Show where the cache is and what it holds, or clear it."""
+    print(finegrain.cache(parts or [], clear=clear))

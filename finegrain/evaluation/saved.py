@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
 
-from finegrain.files.errors import RunError
 from finegrain.models.inputs import model_inputs, outputs_of
 from finegrain.models.network import Network, Outputs
 from finegrain.models.settings import ModelSettings
+from finegrain.models.team import SharedError
 from finegrain.models.weights import load_tensors, prefixed, save_tensors, under
 from finegrain.scores.base import Offer, State
 from finegrain.splits.manifest import Split
@@ -23,14 +24,16 @@ class SavedOutputs:
     head: State
     shifted: Outputs = field(default_factory=Outputs)
     """One row per corrupted copy."""
+    shift: dict[str, Any] | None = None
+    """The settings that those copies were made with."""
 
     @staticmethod
     def compute(network: Network, split: Split, settings: ModelSettings) -> "SavedOutputs":
         positions, _ = pd.factorize(split.manifest.id)  # Named sets may hold one image twice.
         inputs = model_inputs(network, split.manifest.drop_duplicates("id"), split.sources, settings)
         outputs = outputs_of(network, inputs).rows(torch.tensor(positions))
-        if not all(tensor.isfinite().all() for tensor in outputs.values()):
-            raise RunError("The model's outputs are not finite. Its training most likely diverged: lower train.lr.")
+        if not all(tensor.min().isfinite() and tensor.max().isfinite() for tensor in outputs.values()):
+            raise SharedError("The model's outputs are not finite. Its training most likely diverged: lower train.lr.")
         return SavedOutputs(outputs, head_of(network))
 
     def offer(self, split: Split, parameters: Callable[[], dict[str, int]] | None) -> Offer:
@@ -43,15 +46,14 @@ class SavedOutputs:
         return Offer(frozenset(provides), width, images, split.is_multi_label, parameters or dict)
 
     def save(self, path: Path) -> None:
-        save_tensors(
-            path, prefixed("outputs", self.outputs) | prefixed("head", self.head) | prefixed("shifted", self.shifted)
-        )
+        tensors = prefixed("outputs", self.outputs) | prefixed("head", self.head) | prefixed("shifted", self.shifted)
+        save_tensors(path, tensors, self.shift)
 
     @staticmethod
     def load(path: Path) -> "SavedOutputs":
-        tensors, _ = load_tensors(path)
+        tensors, shift = load_tensors(path)
         return SavedOutputs(
-            Outputs(under("outputs", tensors)), under("head", tensors), Outputs(under("shifted", tensors))
+            Outputs(under("outputs", tensors)), under("head", tensors), Outputs(under("shifted", tensors)), shift
         )
 
 

@@ -1,7 +1,7 @@
 """Fitting scores on known images, and applying them."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -18,10 +18,10 @@ from finegrain.measures.intervals import Floats
 from finegrain.models.inputs import Inputs, pixel_inputs
 from finegrain.models.network import Network, Outputs
 from finegrain.models.settings import ModelSettings
+from finegrain.models.spill import chunks
 from finegrain.scores.base import Known, ModelScore, Offer, Score, State
 from finegrain.splits.manifest import Split
 
-_ROWS_AT_ONCE = 1024
 _PROBED_AT_ONCE = 16
 
 
@@ -31,11 +31,9 @@ class Fitted:
     state: State
 
     def __call__(self, outputs: Outputs) -> Tensor:
-        chunks = (
-            slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(next(iter(outputs.values()))), _ROWS_AT_ONCE)
-        )
         with torch.no_grad():
-            return torch.cat([self.score.compute(outputs.rows(rows).double(), self.state).double() for rows in chunks])
+            parts = (outputs.rows(rows, torch.float64) for rows in chunks(len(next(iter(outputs.values())))))
+            return torch.cat([self.score.compute(part, self.state).double() for part in parts])
 
     def inputs(self, network: Network, images: Tensor) -> Outputs | None:
         """What a score that runs the model reads in place of the model's outputs."""
@@ -53,11 +51,14 @@ class Scorer:
     model: tuple[Callable[[], Network], ModelSettings] | None
     """Loads the network, for the scores that run it."""
     copies: Copies | None = None
+    twice: Sequence[Score] = ()
+    """The scores that will be asked for again, whose fits and values are therefore kept."""
+    _kept: list[tuple[Score, Fitted, Floats]] = field(default_factory=list, init=False)
 
     @cached_property
     def known(self) -> Known:
         labels, is_train = torch.tensor(self.split.labels()), self.split.manifest.set == "train"
-        train, val = self.outputs(is_train).double(), self.outputs(self.selection).double()
+        train, val = self.outputs(is_train, torch.float64), self.outputs(self.selection, torch.float64)
         train_labels, val_labels = labels[is_train.tolist()], labels[self.selection.tolist()]
         return Known(train, train_labels, val, val_labels, self.split.classes, self.saved.head, self._with_images)
 
@@ -72,10 +73,18 @@ class Scorer:
         model = self.model
         return self.saved.offer(self.split, (lambda: model[0]().parameter_sizes()) if model else None)
 
-    def outputs(self, rows: pd.Series) -> Outputs:
-        return self.saved.outputs.rows(torch.tensor(rows.to_numpy()))
+    def outputs(self, rows: pd.Series, dtype: torch.dtype | None = None) -> Outputs:
+        return self.saved.outputs.rows(torch.tensor(rows.to_numpy()), dtype)
 
     def fit(self, score: Score) -> Fitted:
+        if fitted := next((fitted for asked, fitted, _ in self._kept if asked == score), None):
+            return fitted
+        fitted = self._tuned(score)
+        if score in self.twice:
+            self._kept.append((score, fitted, self.values(fitted, self.split.manifest.set != "train")))
+        return fitted
+
+    def _tuned(self, score: Score) -> Fitted:
         """Of the settings under `tune`, those that best tell the tuning hold-outs from validation images."""
         if not score.tune:
             return Fitted(score, score.fit(self.known))
@@ -84,9 +93,13 @@ class Scorer:
             sides = [self.values(fitted, rows) for rows in (self.selection, self.split.manifest.role == "tuning")]
             return detection_metrics(*sides)["auroc"] if np.isfinite(np.concatenate(sides)).all() else 0.0
 
-        return max(map(self.fit, score.candidates()), key=auroc)
+        return max(map(self._tuned, score.candidates()), key=auroc)
 
     def values(self, fitted: Fitted, rows: pd.Series) -> Floats:
+        """Of some rows outside `train`."""
+        for _, kept, values in self._kept:
+            if kept is fitted:
+                return values[rows[self.split.manifest.set != "train"].to_numpy()]
         if not isinstance(fitted.score, ModelScore) or self.model is None:
             return fitted(self.outputs(rows)).numpy()
         images = self.split.manifest[rows]

@@ -11,6 +11,7 @@ from finegrain.images.corruptions import Shift, corrupted_images
 from finegrain.models.inputs import Inputs, outputs_of
 from finegrain.models.network import Network, Outputs
 from finegrain.models.settings import ModelSettings
+from finegrain.models.spill import joined
 from finegrain.splits.manifest import Split
 
 
@@ -38,6 +39,5 @@ class Copies:
             yield Inputs(corrupted_images(originals, self.split.sources, *sizes, kind, severity), sizes[1])
 
     def outputs(self, network: Network) -> Outputs:
-        return Outputs.join(
-            [outputs_of(network, inputs, "Running the model on corrupted images") for inputs in self.inputs()]
-        )
+        parts = (outputs_of(network, inputs, "Running the model on corrupted images") for inputs in self.inputs())
+        return Outputs(joined(parts, len(self.rows())))

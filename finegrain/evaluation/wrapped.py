@@ -10,6 +10,7 @@ from finegrain.files.errors import InputError
 from finegrain.files.pictures import Size
 from finegrain.models.backbones import Normalise
 from finegrain.models.network import Network
+from finegrain.models.patching import watching
 
 
 class Wrapped(Network):
@@ -42,12 +43,8 @@ class Wrapped(Network):
         def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
             calls.append((layer, inputs[0], output.clone()))
 
-        hooks = [layer.register_forward_hook(record) for layer in self._heads]
-        try:
+        with watching(self._heads, record):
             result = self.module(self.normalise(images).contiguous())
-        finally:
-            for hook in hooks:
-                hook.remove()
         return getattr(result, "logits", result), calls
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:

@@ -16,7 +16,7 @@ def atomic_path(target: Path) -> Iterator[Path]:
     """Yield a scratch path. The file or folder made there replaces `target` on success."""
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f"{PARTIAL}{uuid.uuid4().hex[:12]}{target.suffix}")
+    scratch = target.with_name(f"{PARTIAL}{target.stem[:40]}-{uuid.uuid4().hex[:12]}{target.suffix}")
     try:
         yield scratch
         if scratch.is_dir() and target.is_dir():
@@ -24,10 +24,20 @@ def atomic_path(target: Path) -> Iterator[Path]:
         else:
             scratch.replace(target)
     finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch, ignore_errors=True)
-        else:
-            scratch.unlink(missing_ok=True)
+        _remove(scratch)
+
+
+def sweep(folder: Path, stem: str = "") -> None:
+    """Remove what a killed process left half written. No other process may be writing it now."""
+    for scratch in folder.glob(f"{PARTIAL}{stem}*"):
+        _remove(scratch)
+
+
+def _remove(scratch: Path) -> None:
+    if scratch.is_dir():
+        shutil.rmtree(scratch, ignore_errors=True)
+    else:
+        scratch.unlink(missing_ok=True)
 
 
 def _move_entries(source: Path, target: Path) -> None:

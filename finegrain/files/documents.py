@@ -4,6 +4,7 @@ Every scalar stays text, so `007` and `No` remain names; the settings classes ma
 """
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -84,6 +85,13 @@ def read_document(path: Path) -> Document:
     return Document(data, reader.places | {(): Place(str(path), path)})
 
 
+def nested(keys: Sequence[str], value: Any, place: Place) -> Document:
+    """The document that sets one value."""
+    for key in reversed(keys):
+        value = {key: value}
+    return Document(value, {tuple(keys): place})
+
+
 def parse_override(assignment: str) -> Document:
     """The document that `--set train.lr=3e-4` stands for."""
     dotted, equals, text = assignment.partition("=")
@@ -91,10 +99,8 @@ def parse_override(assignment: str) -> Document:
     if not equals or not all(keys):
         raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set train.epochs=4.")
     reader = _Reader(f"--set {assignment}", None)
-    data = reader.read(text, keys)
-    for key in reversed(keys):
-        data = {key: data}
-    return Document(data, reader.places | {keys: Place(reader.label)})
+    document = nested(keys, reader.read(text, keys), Place(reader.label))
+    return Document(document.data, reader.places | document.places)
 
 
 def write_document(path: Path, data: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Errors that a user can act on."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -64,3 +65,24 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
             f"{purpose} needs '{error.name}', which is not installed. "
             f"In finegrain's folder, run: pip install '.[{extra}]'"
         ) from error
+
+
+@contextmanager
+def running_short() -> Iterator[None]:
+    """Turn a full disk or too little memory into a `RunError` that says what to do."""
+    try:
+        yield
+    except (OSError, MemoryError, RuntimeError) as error:
+        code = error.errno if isinstance(error, OSError) else None
+        if isinstance(error, OSError) and code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise RunError(
+                f"{error.filename or 'The disk'}: {error.strerror}. Free some space, as `finegrain cache` may help "
+                "you to, then repeat the command."
+            ) from error
+        signs = ("out of memory", "allocate memory", "bad_alloc")
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in signs):
+            raise RunError(
+                "There is too little memory. Free some and repeat the command, or lower train.batch_size or "
+                "model.image_size and choose another --out."
+            ) from error
+        raise

@@ -12,6 +12,16 @@ from finegrain.files.errors import InputError, suggest
 Shelf = Literal["hierarchies", "recipes"]
 PathLike = str | os.PathLike[str]
 
+CACHE_PARTS = {
+    "images": "decoded images, once per size",
+    "features": "what frozen backbones make of them",
+    "corrupted": "corrupted copies of test images",
+    "prints": "thumbnails, for the audit",
+    "inits": "models that other runs start from",
+    "datasets": "copies of Parquet sources, and what load_dataset gives",
+    "locks": "empty files that keep processes apart",
+}
+
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 
@@ -20,8 +30,13 @@ def several(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
     return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
-def cache_folder() -> Path:
+def cache_root() -> Path:
     return Path(os.environ.get("FINEGRAIN_CACHE") or platformdirs.user_cache_dir("finegrain")).absolute()
+
+
+def cache_folder(part: str) -> Path:
+    assert part in CACHE_PARTS
+    return cache_root() / f"{part}-v1"
 
 
 def shelf_folder(shelf: Shelf) -> Path:

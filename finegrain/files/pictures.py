@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from finegrain.files.launch import usable_cores
+
 Box = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels of the upright picture. Right and bottom are exclusive."""
 Size = tuple[int, int]
@@ -100,6 +102,6 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map` on all cores, a few hundred items at a time. Pillow releases the lock while it decodes."""
     remaining = iter(items)
-    with ThreadPoolExecutor(min(32, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(32, usable_cores())) as pool:
         while chunk := list(islice(remaining, 256)):
             yield from pool.map(work, chunk)

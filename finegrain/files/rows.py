@@ -1,9 +1,10 @@
 """A disk cache of equal-shaped arrays by key, which decoded images and features share.
 
-Rows are written in shards that appear atomically and never change, so processes need no lock.
+Rows are written in shards that appear atomically and never change. Locks only let processes divide the work.
 """
 
 import shutil
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from finegrain.files.atomic import atomic_path
+from finegrain.files.atomic import atomic_path, sweep, write_text
 from finegrain.files.digests import digest
 from finegrain.files.errors import RunError
-from finegrain.files.locations import cache_folder
+from finegrain.files.locks import locked
 from finegrain.files.progress import log, progress
 
 SHARD_ROWS = 4096
@@ -48,7 +49,7 @@ class Rows:
 
 
 def cached_rows(
-    name: str,
+    folder: Path,
     keys: Sequence[str],
     shape: tuple[int, ...],
     dtype: DTypeLike,
@@ -56,7 +57,6 @@ def cached_rows(
     doing: str,
 ) -> Rows:
     """The row of each key. `compute` yields those that are missing, given their positions in `keys`."""
-    folder = cache_folder() / name
     folder.mkdir(parents=True, exist_ok=True)
     shards: list[Path] = []
     places: dict[str, tuple[int, int]] = {}
@@ -73,21 +73,35 @@ def cached_rows(
 
     missing = [position for key, position in wanted.items() if key not in places]
     _check_space(folder, len(missing) * int(np.prod(shape)) * np.dtype(dtype).itemsize, doing)
+    pending = deque((missing[start : start + SHARD_ROWS], False) for start in range(0, len(missing), SHARD_ROWS))
     with progress(doing, len(missing)) as advance:
-        for start in range(0, len(missing), SHARD_ROWS):
-            positions = missing[start : start + SHARD_ROWS]
-            new_keys = [keys[position] for position in positions]
+        while pending:
+            positions, wait = pending.popleft()
+            new_keys, full = [keys[position] for position in positions], (len(positions), *shape)
             shard = folder / f"{digest(new_keys)}.npy"
-            header = {"descr": np.lib.format.dtype_to_descr(np.dtype(dtype)), "fortran_order": False}
-            with atomic_path(shard) as scratch, scratch.open("wb") as file:
-                np.lib.format.write_array_header_1_0(file, header | {"shape": (len(positions), *shape)})
-                for _, row in zip(positions, compute(positions), strict=True):
-                    file.write(np.asarray(row, dtype).reshape(shape).tobytes())
-                    advance(1)
-            with atomic_path(shard.with_suffix(".keys")) as scratch:
-                scratch.write_text("\n".join(new_keys))
+            with locked(shard, wait) as is_ours:
+                if not is_ours:  # Another process is writing it, so do the others first.
+                    pending.append((positions, True))
+                    continue
+                if _is_whole(shard, full):
+                    advance(len(positions))
+                else:
+                    _write_shard(shard, full, np.dtype(dtype), compute(positions), advance)
+                write_text(shard.with_suffix(".keys"), "\n".join(new_keys))
             add(shard, new_keys)
     return Rows(shards, np.array([places[key] for key in keys], dtype=np.int64).reshape(-1, 2))
+
+
+def _write_shard(
+    shard: Path, shape: tuple[int, ...], dtype: np.dtype[Any], rows: Iterable[Any], advance: Callable[[float], None]
+) -> None:
+    sweep(shard.parent, shard.stem)
+    header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    with atomic_path(shard) as scratch, scratch.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        for _, row in zip(range(shape[0]), rows, strict=True):
+            file.write(np.asarray(row, dtype).reshape(shape[1:]).tobytes())
+            advance(1)
 
 
 def _is_whole(shard: Path, shape: tuple[int, ...]) -> bool:

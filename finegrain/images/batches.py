@@ -1,8 +1,8 @@
-"""Training batches. Each depends on the seed, the epoch and the step alone, never on a worker."""
+"""Training batches. Each depends on the seed, the epoch and the step alone, never on a worker or a process."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -26,6 +26,8 @@ class Batch:
     """N x K, one-hot."""
     outliers: Tensor
     """Like `images`, and empty unless the method asks for them."""
+    share: float = 1.0
+    """How much of the whole batch this is, when several processes divide it."""
 
     @property
     def labels(self) -> Tensor:
@@ -38,13 +40,18 @@ def as_input(rows: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
     return tensor.permute(0, 3, 1, 2).float().div_(255) if tensor.dtype == torch.uint8 else tensor
 
 
+def steps_per_epoch(images: int, batch_size: int) -> int:
+    """Batches are of nearly equal size, as a last one of a few images would upset batch norm."""
+    return max(1, min(math.ceil(images / batch_size), images // 2))
+
+
 @lru_cache(maxsize=64)
 def _order(count: int, *seed: int) -> NDArray[np.int64]:
     return np.random.default_rng(seed).permutation(count)
 
 
 @dataclass
-class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor]]):
+class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor, float]]):
     known: Rows
     targets: Tensor
     outliers: Rows | None
@@ -53,18 +60,20 @@ class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor]]):
     batch_size: int
     streams: int
     seed: int
+    part: slice = field(default_factory=lambda: slice(None))
+    """Which images of each batch are this process's."""
 
     @property
     def steps(self) -> int:
-        """Batches are of nearly equal size, as a last one of a few images would upset batch norm."""
-        return max(1, min(math.ceil(len(self.known) / self.batch_size), len(self.known) // 2))
+        return steps_per_epoch(len(self.known), self.batch_size)
 
-    def __getitem__(self, key: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
+    def __getitem__(self, key: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor, float]:
         epoch, step = key
         count = len(self.known)
         start, stop = (count * edge // self.steps for edge in (step, step + 1))
         laps = range(epoch * self.streams, (epoch + 1) * self.streams)
-        chosen = [(int(index), lap) for lap in laps for index in _order(count, self.seed, _KNOWN, lap)[start:stop]]
+        own = range(start, stop)[self.part]
+        chosen = [(int(index), lap) for lap in laps for index in _order(count, self.seed, _KNOWN, lap)[own]]
         images = self._load(self.known, chosen, _KNOWN)
         outliers = images[:0]
         if self.outliers is not None:
@@ -73,8 +82,8 @@ class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor]]):
             pool = len(self.outliers)
             places = (divmod(position, pool) for position in range(first, max(last, first + 1)))
             picks = [(int(_order(pool, self.seed, _OUTLIERS, lap)[offset]), lap) for lap, offset in places]
-            outliers = self._load(self.outliers, picks, _OUTLIERS)
-        return images, self.targets[[index for index, _ in chosen]], outliers
+            outliers = self._load(self.outliers, picks[self.part] or picks[:1], _OUTLIERS)
+        return images, self.targets[[index for index, _ in chosen]].float(), outliers, len(own) / (stop - start)
 
     def _load(self, rows: Rows, picks: list[tuple[int, int]], kind: int) -> Tensor:
         if self.augment is None:
@@ -85,5 +94,5 @@ class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor]]):
         keys = [(epoch, step) for step in range(self.steps)]
         # The loader gets its own generator, or it would draw from the one that dropout uses.
         options: dict[str, Any] = {"pin_memory": device.type == "cuda", "generator": torch.Generator()}
-        for images, targets, outliers in DataLoader(self, None, sampler=keys, num_workers=workers, **options):
-            yield Batch(as_input(images, device), targets.to(device, non_blocking=True), as_input(outliers, device))
+        for images, targets, outliers, share in DataLoader(self, None, sampler=keys, num_workers=workers, **options):
+            yield Batch(as_input(images, device), as_input(targets, device), as_input(outliers, device), share)

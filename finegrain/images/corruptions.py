@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from finegrain.files.digests import digest
+from finegrain.files.locations import cache_folder
 from finegrain.files.pictures import Size
 from finegrain.files.rows import Rows, cached_rows
 from finegrain.files.settings import Settings, as_list
@@ -74,6 +75,5 @@ def corrupted_images(
             corrupt(centre_crop(clean[position], size).copy(), (int(keys[position], 16),)) for position in positions
         )
 
-    return cached_rows(
-        f"corrupted-v1/{digest(step, stored, size)}", keys, (*size, 3), np.uint8, compute, f"Adding {kind}"
-    )
+    folder = cache_folder("corrupted") / digest(step, stored, size)
+    return cached_rows(folder, keys, (*size, 3), np.uint8, compute, f"Adding {kind}")

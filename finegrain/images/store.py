@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from finegrain.files.digests import digest
+from finegrain.files.locations import cache_folder
 from finegrain.files.pictures import Size, in_threads
 from finegrain.files.rows import Rows, cached_rows
 from finegrain.sources.base import Source
@@ -27,8 +28,8 @@ def stored_images(images: pd.DataFrame, sources: Mapping[str, Source], size: Siz
     def compute(positions: list[int]) -> Iterator[NDArray[np.uint8]]:
         return in_threads(lambda position: read_picture(rows[position], sources, size), positions)
 
-    name = f"images-v1/{size[0]}x{size[1]}"
-    return cached_rows(name, image_keys(images, sources), (*size, 3), np.uint8, compute, "Decoding images")
+    folder = cache_folder("images") / f"{size[0]}x{size[1]}"
+    return cached_rows(folder, image_keys(images, sources), (*size, 3), np.uint8, compute, "Decoding images")
 
 
 def centre_crop(pixels: NDArray[np.uint8], size: Size) -> NDArray[np.uint8]:

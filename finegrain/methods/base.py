@@ -43,6 +43,7 @@ class Method(Settings):
     suits_multi_label: ClassVar[bool] = False
     needs_pixels: ClassVar[bool] = False
     """Whether a frozen trunk's cached features cannot stand in for the images."""
+    can_compile: ClassVar[bool] = True
     is_convex_on_features: ClassVar[bool] = False
     """Whether the loss is free of randomness, so that L-BFGS can fit a head to convergence."""
 

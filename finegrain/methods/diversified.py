@@ -30,7 +30,7 @@ def hardness(losses: Tensor, floor: float) -> Tensor:
 def dependence(logits: Tensor) -> Tensor:
     """DivDis's term: the mutual information of two members' predictions over the batch, averaged over pairs."""
     probabilities = logits.float().softmax(dim=2)
-    first, second = torch.triu_indices(logits.shape[1], logits.shape[1], offset=1)
+    first, second = torch.triu_indices(logits.shape[1], logits.shape[1], offset=1, device=logits.device)
     joint = torch.einsum("npi,npj->pij", probabilities[:, first], probabilities[:, second]) / len(logits)
     means = probabilities.mean(dim=0)
     apart = means[first].unsqueeze(2) * means[second].unsqueeze(1)

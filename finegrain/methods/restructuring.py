@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from finegrain.images.batches import Batch
 from finegrain.models.branching import BranchedNetwork
 from finegrain.models.cost import count_flops
+from finegrain.models.patching import watching
 from finegrain.models.pruning import Site
 
 Objective = Callable[[Batch], Tensor]
@@ -96,11 +97,8 @@ def _flops_by_layer(network: BranchedNetwork) -> dict[nn.Module, int]:
     def record(layer: Any, inputs: Any, output: Tensor) -> None:
         costs[layer] = 2 * layer.weight[0].numel() * output.numel()
 
-    hooks = [layer.register_forward_hook(record) for layer in network.modules() if isinstance(layer, nn.Conv2d)]
-    with torch.no_grad():
+    with watching((layer for layer in network.modules() if isinstance(layer, nn.Conv2d)), record), torch.no_grad():
         network.eval()(torch.zeros(1, 3, *network.backbone.settings.image_size, device=network.device))
-    for hook in hooks:
-        hook.remove()
     return costs
 
 

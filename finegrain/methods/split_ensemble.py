@@ -16,6 +16,7 @@ from finegrain.images.batches import Batch
 from finegrain.methods.base import Method, Session
 from finegrain.methods.grouping import Groups, at_random, by_features, by_tree, from_lists
 from finegrain.methods.restructuring import flops_of, prune, split_branches
+from finegrain.models import team
 from finegrain.models.blueprint import Blueprint
 from finegrain.models.branching import BranchedNetwork, layers_from, residual_blocks
 from finegrain.models.cost import count_flops
@@ -54,6 +55,7 @@ class SplitEnsemble(Method):
     ensemble_weight: NonNegativeFloat = 1e-4
 
     heads = ("linear",)
+    can_compile = False
     default_scores = ("subtask_confidence", "msp", "max_logit", "energy")
 
     def fault(self, model: ModelSettings, classes: Sequence[Lineage]) -> str | None:
@@ -86,6 +88,11 @@ class SplitEnsemble(Method):
         network = BranchedNetwork(plain.backbone, self._groups(blueprint.classes), layers)
         tree = Tree(blueprint.classes, [])
         network.plain_flops, network.class_names = plain_flops, list(map(tree.short_name, blueprint.classes))
+        if network.sites() and not blueprint.stored and team.launched() > 1:
+            raise InputError(
+                "Split-Ensemble's search and pruning would give each process another network. Train it in one "
+                "process, or set method.branch to `heads`."
+            )
         if blueprint.stored:
             network.reshape(blueprint.stored)
         elif named:

@@ -1,18 +1,19 @@
 """Backbones: images from 0 to 1 in, one feature vector each out."""
 
-import hashlib
 from typing import Any, Self
 
 import timm
 import torch
-from safetensors.torch import save
 from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
+from finegrain.files.digests import digest
 from finegrain.files.errors import InputError, suggest
 from finegrain.models import huggingface
 from finegrain.models.architectures import ARCHITECTURES
 from finegrain.models.settings import ModelSettings
+from finegrain.models.stems import Stem
+from finegrain.models.weights import tensors_digest
 
 
 class Normalise(nn.Module):
@@ -36,6 +37,7 @@ class Backbone(nn.Module):
         self.normalise, self.net, self.settings = normalise, net, settings
         self.is_frozen = settings.freeze == "all"
         self._frozen = _freeze(self.root, settings.freeze)
+        self.stem: Stem | None = None
         with torch.no_grad():
             self.width: int = self.eval()(torch.zeros(1, 3, *settings.image_size)).shape[1]
         self.train()
@@ -46,10 +48,23 @@ class Backbone(nn.Module):
         return self.net.model if isinstance(self.net, huggingface.Transformer) else self.net
 
     def forward(self, images: Tensor) -> Tensor:
-        if images.ndim == 2:  # Already the features, from the cache of a frozen backbone.
-            return images
+        if images.ndim == 2:  # From the cache: the features of a frozen backbone, or the output of its frozen part.
+            return self.stem.resume(self.net, images) if self.stem else images
         features: Tensor = self.net(self.normalise(images))
         return features
+
+    def find_stem(self) -> bool:
+        """Whether a part is frozen whose output can stand in for the images from now on."""
+        if self._frozen and not self.is_frozen:
+            sample = torch.rand(2, 3, *self.settings.image_size, generator=torch.Generator().manual_seed(0))
+            was_training = self.training
+            self.stem = Stem.of(self.eval().net, self._frozen, sample.to(self.normalise.mean.device))
+            self.train(was_training)
+        return self.stem is not None
+
+    def frozen_part(self, images: Tensor) -> Tensor:
+        """What the cache holds for these images."""
+        return self.stem.run(self.net, self.normalise(images)) if self.stem else self(images)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -61,8 +76,12 @@ class Backbone(nn.Module):
         return self.net.config if isinstance(self.net, huggingface.Transformer) else {}
 
     def digest(self) -> str:
-        state = {name: tensor.cpu().contiguous() for name, tensor in self.state_dict().items()}
-        return hashlib.sha256(save(state)).hexdigest()[:32]
+        """Of all that the frozen part's output depends on."""
+        if self.is_frozen:
+            return tensors_digest(self.state_dict())
+        fixed = {name: parameter for name, parameter in self.named_parameters() if not parameter.requires_grad}
+        buffers = nn.ModuleList([self.normalise, *self._frozen]).named_buffers()
+        return digest(tensors_digest(fixed | dict(buffers)), self.settings.freeze)
 
 
 def build_backbone(settings: ModelSettings, stored: dict[str, Any] | None = None) -> Backbone:

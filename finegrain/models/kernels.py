@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from finegrain.models import team
 from finegrain.models.backbones import Backbone
 from finegrain.models.head_settings import Duq
 from finegrain.models.heads import Standardise
@@ -34,8 +35,8 @@ class KernelHead(nn.Module):
     @torch.no_grad()
     def follow(self, embeddings: Tensor, targets: Tensor) -> None:
         share = 1 - self.settings.momentum
-        self.sums.lerp_((embeddings * targets.unsqueeze(2)).sum(dim=0), share)
-        self.counts.lerp_(targets.sum(dim=0).unsqueeze(1), share)
+        self.sums.lerp_(team.summed((embeddings * targets.unsqueeze(2)).sum(dim=0)), share)
+        self.counts.lerp_(team.summed(targets.sum(dim=0)).unsqueeze(1), share)
 
 
 class DuqClassifier(Classifier):

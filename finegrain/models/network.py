@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, Literal
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from finegrain.models.backbones import Backbone
 from finegrain.models.heads import LinearHead
+from finegrain.models.spill import chunks, joined
 from finegrain.sources.base import Lineage
 
 MAX_WIDTH = 8192
@@ -38,15 +40,19 @@ class Outputs(dict[str, Tensor]):
     def features(self) -> Tensor:
         return self["features"]
 
-    def rows(self, index: Any) -> "Outputs":
-        return Outputs({name: tensor[index] for name, tensor in self.items()})
+    def rows(self, index: slice | Tensor, dtype: torch.dtype | None = None) -> "Outputs":
+        """By a slice, a mask or positions."""
+        if isinstance(index, slice):
+            return Outputs({name: tensor[index].to(dtype or tensor.dtype) for name, tensor in self.items()})
+        positions = index.nonzero()[:, 0] if index.dtype == torch.bool else index
+        parts = (
+            {name: tensor[positions[rows]].to(dtype or tensor.dtype) for name, tensor in self.items()}
+            for rows in chunks(len(positions))
+        )
+        return Outputs(joined(parts, len(positions)))
 
     def double(self) -> "Outputs":
         return Outputs({name: tensor.double() for name, tensor in self.items()})
-
-    @staticmethod
-    def join(parts: Sequence["Outputs"]) -> "Outputs":
-        return Outputs({name: torch.cat([part[name] for part in parts]) for name in parts[0]})
 
 
 class Network(nn.Module):
@@ -63,7 +69,7 @@ class Network(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(iter(self.state_dict().values()), torch.empty(0)).device
+        return next(chain(self.parameters(), self.buffers()), torch.empty(0)).device
 
     def parameter_sizes(self) -> dict[str, int]:
         return {name: parameter.numel() for name, parameter in self.named_parameters()}

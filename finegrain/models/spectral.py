@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, normalize
 
+from finegrain.models.patching import watching
+
 _FIRST_ITERATIONS = 30
 
 
@@ -57,11 +59,8 @@ class SpectralBound(nn.Module):
                 )
 
         watched = trained + [layer for layer in backbone.modules() if isinstance(layer, nn.BatchNorm2d)]
-        hooks = [layer.register_forward_hook(record) for layer in watched]
-        with torch.no_grad():
+        with watching(watched, record), torch.no_grad():
             backbone.eval()(torch.zeros(1, 3, *size))
-        for hook in hooks:
-            hook.remove()
         self.bound, self.layers = bound, list(shapes)
         self.norms = nn.ModuleList(map(OperatorNorm, shapes.values()))
 

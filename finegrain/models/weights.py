@@ -6,32 +6,40 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save, save_file
 from torch import Tensor
 
 from finegrain.files.atomic import atomic_path
+from finegrain.files.digests import digest_bytes
 from finegrain.files.errors import InputError, RunError
+from finegrain.models.spill import own_copy
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], info: Any = None) -> None:
-    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    own = {name: own_copy(tensor) for name, tensor in tensors.items()}
     with atomic_path(path) as scratch:
         scratch.touch()
         mode = scratch.stat().st_mode  # safetensors would leave the file readable by its owner alone.
         try:
             save_file(own, scratch, {"info": json.dumps(info)})
         except SafetensorError as error:
-            raise RunError(f"{path}: cannot be written ({error}). Free some disk space and run again.") from error
+            raise RunError(
+                f"{path}: cannot be written ({error}). Free some disk space, then repeat the command."
+            ) from error
         scratch.chmod(mode)
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     try:
         with safe_open(path, "pt") as file:
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            tensors = {name: own_copy(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
             return tensors, json.loads((file.metadata() or {}).get("info", "null"))
     except (OSError, SafetensorError) as error:
         raise InputError(f"{path}: this file is missing or damaged ({error}). Restore it, or make it again.") from error
+
+
+def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
+    return digest_bytes(save({name: own_copy(tensor) for name, tensor in tensors.items()}))
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -1,6 +1,5 @@
 """`evaluate`: scores from a run's saved outputs, and the same for a user's own module."""
 
-import hashlib
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -32,6 +31,7 @@ from finegrain.measures.table import score_names
 from finegrain.methods.base import Method
 from finegrain.models.backbones import Normalise
 from finegrain.models.settings import ModelSettings
+from finegrain.models.weights import tensors_digest
 from finegrain.pipeline.recipe import Recipe, ScoreList
 from finegrain.pipeline.splitting import load_split
 from finegrain.scores import SCORES
@@ -80,10 +80,7 @@ def evaluate_model(
     try:
         network = Wrapped(model, Normalise(mean, std), _class_order(split, classes), settings.image_size)
         network.is_multi_label = split.is_multi_label
-        weights = hashlib.sha256()
-        for tensor in network.state_dict().values():
-            weights.update(tensor.detach().cpu().double().numpy().tobytes())
-        key = digest(weights.hexdigest(), network.order, settings.dump(), split.fingerprint)
+        key = digest(tensors_digest(network.state_dict()), network.order, settings.dump(), split.fingerprint)
         check_output(folder, "run", key)
         saved = SavedOutputs.compute(network, split, settings)
         scorer = Scorer(split, saved, split.manifest.set == "val", (lambda: network, settings))

@@ -53,8 +53,9 @@ class Plan:
     @cached_property
     def _settings_key(self) -> str:
         recipe, outliers = self.recipe, self.recipe.outliers
+        train = recipe.train.dump("workers", "compile", "trackers")  # These change nothing, or only the rounding.
         return digest(
-            [recipe.model.dump(), recipe.method.dump(), recipe.train.dump("workers"), code_digest(recipe.method)],
+            [recipe.model.dump(), recipe.method.dump(), train, code_digest(recipe.method)],
             [outliers.source.dump("root"), outliers.exclude] if outliers else None,
             recipe.detector.calibration if self.chooses_on_val else None,
             self.init and self.init._settings_key,
@@ -69,7 +70,7 @@ class Plan:
 
     def resolved(self) -> dict[str, Any]:
         """The recipe as a run stores it, which trains the same run again."""
-        data = self.recipe.dump("extends", "compare", "seeds", "draws", "init", "hierarchy")
+        data = self.recipe.dump("extends", "compare", "grid", "seeds", "draws", "init", "hierarchy")
         init = self.init and {
             k: v
             for k, v in self.init.resolved().items()

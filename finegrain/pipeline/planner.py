@@ -1,6 +1,6 @@
 """Checking recipes against their data and their models, so that every fault shows before any training."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -11,6 +11,8 @@ from finegrain.files.digests import digest
 from finegrain.files.errors import Faults, InputError, listed
 from finegrain.files.locations import PathLike, find_yaml
 from finegrain.images.augment import Augmenter
+from finegrain.images.batches import steps_per_epoch
+from finegrain.models import team
 from finegrain.models.blueprint import Blueprint
 from finegrain.models.network import Classifier, Network
 from finegrain.pipeline.plan import Plan
@@ -23,7 +25,8 @@ from finegrain.splits.build import Survey, build_split, survey
 from finegrain.splits.hierarchy import load_hierarchy
 from finegrain.splits.manifest import Split
 from finegrain.splits.outliers import Pool, build_pool, read_outliers
-from finegrain.training.loop import seeded
+from finegrain.training.devices import seeded
+from finegrain.training.trackers import missing_trackers
 
 T = TypeVar("T")
 
@@ -112,18 +115,7 @@ class _Planner:
         if file.init:
             self._check(file.init, split, is_init=True)
         self._outliers(file)
-        if reason := Augmenter(recipe.train.augment, recipe.model.image_size).fault(recipe.model.stored_size):
-            self.faults.add(f"{document.at('train', 'augment')}: {reason}. Change the steps.")
-        if recipe.train.optimizer == "lbfgs" and (
-            recipe.model.freeze != "all"
-            or not recipe.method.is_convex_on_features
-            or recipe.train.augment
-            or recipe.model.head.name != "linear"
-        ):
-            self.faults.add(
-                f"{document.at('train', 'optimizer')}: lbfgs fits a head on fixed features, so it needs "
-                "model.freeze: all, no augmentation, a linear head, and a method such as baseline or oe. Use adamw."
-            )
+        self.faults.add(*_training_faults(file, int((split.manifest.set == "train").sum()) if split else 0))
         classes = split.classes if split else [(str(number),) for number in range(100)]
         if reasons := _method_faults(file, classes, bool(split and split.is_multi_label)):
             self.faults.add(*reasons)
@@ -145,6 +137,29 @@ def _scores(recipe: Recipe, split: Split) -> list[Score]:
     names = dict.fromkeys([*recipe.model.head.default_scores, *recipe.method.default_scores])
     defaults = [SCORES.parse(name) for name in names if SCORES[name].suits_multi_label or not split.is_multi_label]
     return recipe.scores or defaults or [SCORES.parse("knn")]
+
+
+def _training_faults(file: RecipeFile, images: int) -> Iterator[str]:
+    train, model, method, at = file.recipe.train, file.recipe.model, file.recipe.method, file.document.at
+    if reason := Augmenter(train.augment, model.image_size).fault(model.stored_size):
+        yield f"{at('train', 'augment')}: {reason}. Change the steps."
+    is_convex = model.freeze == "all" and method.is_convex_on_features and model.head.name == "linear"
+    if train.optimizer == "lbfgs" and (train.augment or not is_convex):
+        yield (
+            f"{at('train', 'optimizer')}: lbfgs fits a head on fixed features, so it needs "
+            "model.freeze: all, no augmentation, a linear head, and a method such as baseline or oe. Use adamw."
+        )
+    if train.compile and (model.head.name == "duq" or not method.can_compile):
+        what = "DUQ's penalty needs second derivatives" if method.can_compile else f"{method.name} changes its network"
+        yield f"{at('train', 'compile')}: {what}, which a compiled network cannot follow. Set it to false."
+    smallest = images // steps_per_epoch(images, train.batch_size)
+    if images and 1 < team.launched() > smallest // 2 and train.optimizer != "lbfgs":
+        yield (
+            f"{at('train', 'batch_size')}: {team.launched()} processes divide each batch of {smallest} images, and "
+            "each needs two. Raise it, or start fewer processes."
+        )
+    for name in missing_trackers(train.trackers):
+        yield f"{at('train', 'trackers')}: '{name}' is not installed. Run: pip install {name}"
 
 
 def _method_faults(file: RecipeFile, classes: Sequence[Lineage], is_multi_label: bool) -> list[str]:

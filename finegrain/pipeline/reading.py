@@ -1,4 +1,4 @@
-"""From recipe files and overrides to whole recipes: `extends`, `compare`, `init` and the defaults."""
+"""From recipe files and overrides to whole recipes: `extends`, `compare`, `grid`, `init` and the defaults."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -7,12 +7,13 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from finegrain.files.documents import Document, Place, parse_override, read_document
+from finegrain.files.documents import Document, Place, nested, parse_override, read_document
 from finegrain.files.errors import Faults, InputError
 from finegrain.files.locations import PathLike, data_folder, find_yaml
 from finegrain.files.settings import as_list, validate
 from finegrain.methods import METHODS
 from finegrain.models.settings import ModelSettings
+from finegrain.pipeline.grids import Point, grid_points
 from finegrain.pipeline.recipe import Recipe
 
 MAX_CHAIN = 20
@@ -43,7 +44,8 @@ def read_recipes(
     recipes = []
     for path, document, over in entries:
         with faults.collect():
-            recipes.append(_resolve(document, over, path.stem, listed, data, faults, ()))
+            for point in grid_points(reduce(Document.overlaid, over, document), layers):
+                recipes.append(_resolve(document, over, point, path.stem, listed, data, faults, ()))
     return recipes
 
 
@@ -51,11 +53,8 @@ def _override_layers(overrides: Overrides, faults: Faults) -> list[Document]:
     layers = []
     if isinstance(overrides, Mapping):
         for dotted, value in overrides.items():
-            keys = tuple(dotted.split("."))
-            data: Any = reduce(
-                lambda inner, key: {key: inner}, reversed(keys), str(value) if isinstance(value, Path) else value
-            )
-            layers.append(Document(data, {keys: Place(f"the setting {dotted}")}))
+            plain = str(value) if isinstance(value, Path) else value
+            layers.append(nested(dotted.split("."), plain, Place(f"the setting {dotted}")))
     else:
         for assignment in as_list(overrides):
             with faults.collect():
@@ -110,13 +109,14 @@ def _entries(
 def _resolve(
     document: Document,
     layers: list[Document],
+    point: Point,
     name: str,
     listed: dict[Path, list[Document]],
     data: PathLike | None,
     faults: Faults,
     chain: tuple[Path, ...],
 ) -> RecipeFile:
-    document = reduce(Document.overlaid, layers, document)
+    document = reduce(Document.overlaid, [*layers, *map(_with_inline_init, point.layers)], document).without("grid")
     init, model_defaults = None, {}
     if isinstance(document.data.get("init"), dict):
         own = document.part("init")
@@ -127,7 +127,8 @@ def _resolve(
             base = _extended(read_document(path), chain[-1:])
             # A recipe that is run beside this one is the same recipe when it serves as its init.
             init_layers = [layer.without("init") for layer in listed.get(path.resolve(), init_layers)]
-        init = _resolve(base, [*init_layers, own.without("extends")], path.stem, listed, data, faults, chain)
+        init_layers = [*init_layers, *map(_model_part, point.layers), own.without("extends")]
+        init = _resolve(base, init_layers, Point("", []), path.stem, listed, data, faults, chain)
         model_defaults = {key: getattr(init.recipe.model, key) for key in _SHARED_WITH_INIT}
         given = document.data.get("model")
         if isinstance(given, dict) and "image_size" in given:
@@ -149,7 +150,7 @@ def _resolve(
             "Add a line such as `outliers: {kind: folder, root: my-outliers}`."
         )
     resolved = {
-        "name": recipe.name or name,
+        "name": (recipe.name or name) + point.label,
         "outliers": outliers,
         "train": recipe.train.resolved(recipe.model, recipe.method, init is not None),
     }

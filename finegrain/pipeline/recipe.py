@@ -42,8 +42,9 @@ class Recipe(ScoreList):
     version: Version = 1
     name: str = ""
     extends: None = None
-    """Like `compare` and `init`, it is followed while the file is read."""
+    """Like `compare`, `grid` and `init`, it is followed while the file is read."""
     compare: None = None
+    grid: None = None
     init: dict[str, Any] | None = None
     hierarchy: str = ""
     model: ModelSettings = ModelSettings()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from finegrain.files.documents import read_document
 from finegrain.files.errors import Faults, InputError, RunError
@@ -10,10 +11,13 @@ from finegrain.files.progress import log
 from finegrain.files.settings import as_list
 from finegrain.files.stored import check_output, check_writable, holds
 from finegrain.measures.results import Run
+from finegrain.models import team
 from finegrain.pipeline.execution import execute
 from finegrain.pipeline.plan import Plan
 from finegrain.pipeline.planner import plan_runs
 from finegrain.pipeline.reading import Overrides
+from finegrain.pipeline.scheduling import carry_out, one_by_one
+from finegrain.pipeline.slurm import slurm_runner
 from finegrain.pipeline.splitting import make_split
 from finegrain.reporting.page import write_report
 
@@ -66,6 +70,7 @@ def run(
     draws: Repeats = None,
     download: bool = False,
     gallery: bool = False,
+    slurm: str | Mapping[str, Any] | None = None,
 ) -> Path:
     """Train every recipe into `out/runs`, skipping finished runs, and compare them. Returns the report's page."""
     faults, folder = Faults(), Path(out)
@@ -82,24 +87,22 @@ def run(
         if holds(folder, "run") or holds(folder, "split") or holds(folder, "report") or holds(folder, "detector"):
             raise InputError(f"{folder}: this folder holds the output of another command. Choose another --out.")
         check_output(folder / "report", "report")
+    with faults.collect():
+        runner = one_by_one if slurm is None else slurm_runner(slurm, folder / "slurm")
     for place, plan in plans.items():
         with faults.collect():
             check_output(place, "run", plan.training_key if is_sound else None)
     faults.raise_any()
     log.info("%s\n", "\n".join(_summaries(list(plans.values()))))
 
-    failures = {}
-    for place, plan in sorted(plans.items(), key=lambda item: _depth(item[1])):
-        try:
-            execute(plan, place)
-        except RunError as error:
-            log.error("%s failed: %s", place.name, error)
-            failures[place] = f"{place.name} failed and is not in the report: {error}"
-    if finished := [place for place in plans if place not in failures]:
-        page = write_report(list(map(Run.open, finished)), folder / "report", gallery, list(failures.values()))
-    if failures:
-        raise RunError("\n".join(failures.values()))
-    return page
+    failed = carry_out(plans, runner)
+    notes = [f"{place.name} failed and is not in the report: {reason}" for place, reason in failed.items()]
+    if finished := [place for place in plans if place not in failed]:
+        with team.working_together():
+            team.on_first(lambda: str(write_report(list(map(Run.open, finished)), folder / "report", gallery, notes)))
+    if notes:
+        raise RunError("\n".join(notes))
+    return folder / "report" / "index.html"
 
 
 def _is_hierarchy(reference: PathLike) -> bool:
@@ -107,11 +110,6 @@ def _is_hierarchy(reference: PathLike) -> bool:
         return "source" in read_document(find_yaml(reference, "hierarchies")).data
     name = str(reference).removesuffix(".yaml")
     return name in shipped("hierarchies") and name not in shipped("recipes")
-
-
-def _depth(plan: Plan) -> int:
-    """Runs that others start from come first."""
-    return 1 + _depth(plan.init) if plan.init else 0
 
 
 def _by_folder(plans: list[Plan], parent: Path, faults: Faults) -> dict[Path, Plan]:

@@ -89,7 +89,7 @@ def load_dataset(split: PathLike | Split, *, image_size: int | Size | None = Non
 
     def parts() -> Iterator[tuple[str, Any]]:
         for name, rows in split.manifest.assign(label=labels).groupby("set", sort=False):
-            path = cache_folder() / "datasets" / f"{digest(split.fingerprint, name, size)}.arrow"
+            path = cache_folder("datasets") / f"{digest(split.fingerprint, name, size)}.arrow"
             if not path.is_file():
                 schema = features.arrow_schema
                 with (

@@ -5,9 +5,10 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from finegrain.models.network import Outputs
+from finegrain.models.spill import in_chunks
 from finegrain.scores.base import Known, Offer, Score, State, unit_length
 
-_BANK_ROWS = 16384
+_BANK_ROWS = 8192
 
 
 def largest_products(queries: Tensor, bank: Tensor, count: int) -> Tensor:
@@ -28,10 +29,14 @@ class _Neighbours(Score):
             return f"k is {self.k}, and there are only {offer.train_images} training images"
         return super().refusal(offer)
 
-    def bank(self, known: Known, rows: Tensor) -> State:
+    def fit(self, known: Known) -> State:
         k = self.k or min(10, int(known.train_labels.unique(return_counts=True)[1].median()))
+        bank = in_chunks(lambda rows: self.entries(known.train.rows(rows)), len(known.train_labels))
         # The count is the length of a tensor, which keeps it a constant in an exported graph.
-        return {"bank": rows, "neighbours": torch.zeros(k)}
+        return {"bank": bank, "neighbours": torch.zeros(k)}
+
+    def entries(self, train: Outputs) -> Tensor:
+        return unit_length(train.features)
 
     def nearest(self, outputs: Outputs, state: State) -> Tensor:
         return largest_products(unit_length(outputs.features), state["bank"], len(state["neighbours"]))
@@ -45,9 +50,6 @@ class NearestNeighbour(_Neighbours):
     reads = ("features",)
     suits_multi_label = True
 
-    def fit(self, known: Known) -> State:
-        return self.bank(known, unit_length(known.train.features))
-
     def compute(self, outputs: Outputs, state: State) -> Tensor:
         return (2 - 2 * self.nearest(outputs, state)[:, -1]).clamp_min(0)
 
@@ -59,8 +61,8 @@ class NNGuide(_Neighbours):
 
     reads = ("logits", "features")
 
-    def fit(self, known: Known) -> State:
-        return self.bank(known, unit_length(known.train.features) * known.train.logits.logsumexp(dim=1, keepdim=True))
+    def entries(self, train: Outputs) -> Tensor:
+        return super().entries(train) * train.logits.logsumexp(dim=1, keepdim=True)
 
     def compute(self, outputs: Outputs, state: State) -> Tensor:
         return -outputs.logits.logsumexp(dim=1) * self.nearest(outputs, state).mean(dim=1)

@@ -80,7 +80,7 @@ class Hub(Source):
         files = self._local_files(self.root) if self.root else {}
         try:
             if files:
-                cache = str(cache_folder() / "datasets")
+                cache = str(cache_folder("datasets"))
                 parts = {name: datasets.Dataset.from_parquet(paths, cache_dir=cache) for name, paths in files.items()}
             else:
                 parts = dict(datasets.load_dataset(self.dataset, self.config, revision=self.revision))

@@ -10,6 +10,7 @@ from PIL import Image
 
 from finegrain.files.digests import digest
 from finegrain.files.errors import Faults
+from finegrain.files.locations import cache_folder
 from finegrain.files.pictures import Box, PictureError, decode, in_threads
 from finegrain.files.rows import cached_rows
 from finegrain.sources.base import Record, Source
@@ -55,7 +56,7 @@ def inspect(source: Source, records: Sequence[Record], at: str, faults: Faults) 
     def compute(positions: list[int]) -> Iterator[NDArray[Any]]:
         return in_threads(lambda position: _print(source, records[present[position]]), positions)
 
-    rows = cached_rows("prints-v1", list(keys.values()), (), _PRINT, compute, "Checking images")
+    rows = cached_rows(cache_folder("prints"), list(keys.values()), (), _PRINT, compute, "Checking images")
     prints = np.zeros(len(records), _PRINT)
     for position, index in enumerate(present):
         prints[index] = rows[position]

@@ -1,17 +1,19 @@
 """The images that one training sees."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pandas as pd
 import torch
 
+from finegrain.files.launch import usable_cores
+from finegrain.files.rows import Rows
 from finegrain.images.augment import Augmenter
 from finegrain.images.batches import Batch, TrainingBatches
 from finegrain.methods.base import Method, Session
-from finegrain.models.inputs import Inputs, model_inputs, pixel_inputs
-from finegrain.models.network import Network
+from finegrain.models import team
+from finegrain.models.inputs import cached_features, model_inputs, pixel_inputs
+from finegrain.models.network import Classifier, Network
 from finegrain.models.settings import ModelSettings
 from finegrain.sources.base import Source
 from finegrain.splits.manifest import Split
@@ -34,31 +36,32 @@ def open_session(job: TrainingJob, network: Network) -> tuple[Session, int]:
     """The session, and its number of steps per epoch."""
     split, settings, device = job.split, job.settings, network.device
     is_train = split.manifest.set == "train"
-    targets = torch.tensor(split.targets()).float()
-    labels = targets if split.is_multi_label else targets.argmax(dim=1)
+    targets = torch.from_numpy(split.targets())
+    labels = targets.float() if split.is_multi_label else torch.tensor(split.labels())
     train_labels, val_labels = (labels[mask.tolist()] for mask in (is_train, job.selection))
-    needs_pixels = network.frozen_trunk() is None or job.method.needs_pixels or bool(settings.augment)
+    may_cache = not (job.method.needs_pixels or settings.augment)
+    trunk = network.frozen_trunk() if may_cache else None
+    if may_cache and type(network) is Classifier and not settings.compile and network.backbone.find_stem():
+        trunk = network.backbone  # Other networks change their frozen layers, or differentiate through them.
 
-    def training_inputs(images: pd.DataFrame, sources: dict[str, Source]) -> Inputs:
-        return (
-            pixel_inputs(images, sources, job.model)
-            if needs_pixels
-            else model_inputs(network, images, sources, job.model)
-        )
+    def rows(images: pd.DataFrame, sources: dict[str, Source]) -> Rows:
+        return (cached_features(trunk, images, sources) if trunk else pixel_inputs(images, sources, job.model)).rows
 
     plain = model_inputs(network, split.manifest[is_train], split.sources, job.model)
+    is_whole = settings.optimizer == "lbfgs"  # Each process then makes the same fit, on all the images.
     batches = TrainingBatches(
-        known=training_inputs(split.manifest[is_train], split.sources).rows if needs_pixels else plain.rows,
+        known=plain.rows if trunk and trunk.is_frozen else rows(split.manifest[is_train], split.sources),
         targets=targets[is_train.tolist()],
-        outliers=training_inputs(job.outliers[0], {"": job.outliers[1]}).rows if job.outliers else None,
+        outliers=rows(job.outliers[0], {"": job.outliers[1]}) if job.outliers else None,
         outliers_per_image=job.method.outlier_ratio,
-        augment=Augmenter(settings.augment, job.model.image_size) if needs_pixels else None,
-        batch_size=len(plain) if settings.optimizer == "lbfgs" else settings.batch_size,
+        augment=None if trunk else Augmenter(settings.augment, job.model.image_size),
+        batch_size=len(plain) if is_whole else settings.batch_size,
         streams=job.method.streams,
         seed=job.seed,
+        part=slice(None) if is_whole else slice(team.rank(), None, team.size()),
     )
     # On a CPU the model wants every core, and loading from the store takes little beside it.
-    default_workers = min(8, (os.cpu_count() or 1) - 1) if device.type != "cpu" and needs_pixels else 0
+    default_workers = min(8, usable_cores() - 1) if device.type != "cpu" and not trunk else 0
     workers = default_workers if settings.workers is None else settings.workers
 
     def load(epoch: int) -> Iterator[Batch]:

@@ -10,7 +10,7 @@ from finegrain.models.network import Network
 from finegrain.models.settings import ModelSettings
 from finegrain.models.weights import load_tensors, save_tensors
 from finegrain.sources.base import Lineage
-from finegrain.training.loop import on_device, seeded
+from finegrain.training.devices import on_device, seeded
 
 WEIGHTS = "model.safetensors"
 

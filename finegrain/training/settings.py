@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from finegrain.files.settings import Fraction, Settings
+from finegrain.files.settings import Fraction, Settings, as_list
 from finegrain.images.augment import Step, default_steps
 from finegrain.methods.base import Method
 from finegrain.models.settings import ModelSettings
+from finegrain.training.trackers import Tracker
 
 _OPTIMIZER_DEFAULTS: dict[str, dict[str, Any]] = {
     "sgd": {"lr": 0.01, "weight_decay": 5e-4},
@@ -32,6 +33,8 @@ class TrainSettings(Settings):
     checkpoint: Literal["best", "last"] = "best"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     workers: NonNegativeInt | None = None
+    compile: bool = False
+    trackers: Annotated[list[Tracker], BeforeValidator(as_list)] = []
 
     def resolved(self, model: ModelSettings, method: Method, has_init: bool) -> Self:
         """With the defaults that depend on the rest of the recipe."""
