@@ -31,4 +31,4 @@ def stepper(members: int, batch_size: int) -> Callable[[], object]:
 if __name__ == "__main__":
     for size in (32, 256):
         few, many = median_times({str(members): stepper(members, size) for members in (5, 50)}, 1000).values()
-        print(f"Batch {size}: {few:.2f} ms at 5 members, {many:.2f} ms at 50, ratio {many / few:.2f}")
+        print(f"Batch {size}: {1000 * few:.2f} ms at 5 members, {1000 * many:.2f} ms at 50, ratio {many / few:.2f}")

@@ -1,16 +1,60 @@
 """Fair timing of rivals on one machine."""
 
+import os
 import statistics
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+import torch
+
+
+class Result(NamedTuple):
+    work: str
+    ours: float
+    peer: float
+    """Both in seconds."""
+    target: float
+    is_speed_up: bool
+    """Whether the peer's time over ours must reach the target. Otherwise ours over the peer's must stay within it."""
+
+    def row(self) -> str:
+        ratio = self.peer / self.ours if self.is_speed_up else self.ours / self.peer
+        found, target = (f"{ratio:.3g}× as fast", "≥") if self.is_speed_up else (f"{ratio:.3g}× the time", "≤")
+        missed = "" if (ratio >= self.target if self.is_speed_up else ratio <= self.target) else ", missed"
+        return f"| {self.work} | {self.ours:.3g} s | {self.peer:.3g} s | {found} | {target} {self.target:g}{missed} |"
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 def median_times(rivals: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """In milliseconds. The rivals take turns, so that a change in the machine's speed meets them all."""
-    times: dict[str, list[float]] = {name: [] for name in rivals}
-    for _ in range(rounds):
-        for name, work in rivals.items():
-            start = time.perf_counter()
-            work()
-            times[name].append(1000 * (time.perf_counter() - start))
-    return {name: statistics.median(own[rounds // 5 :]) for name, own in times.items()}
+    """In seconds. The rivals take turns, so that a change in the machine's speed meets them all."""
+    times = [{name: seconds(work) for name, work in rivals.items()} for _ in range(rounds)]
+    return {name: statistics.median(own[name] for own in times[rounds // 5 :]) for name in rivals}
+
+
+@contextmanager
+def empty_cache() -> Iterator[Path]:
+    """Yields a scratch folder, in which finegrain keeps its cache meanwhile."""
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, FINEGRAIN_CACHE=f"{folder}/cache"):
+        yield Path(folder)
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    cores, threads = os.sched_getaffinity(0), torch.get_num_threads()
+    os.sched_setaffinity(0, {min(cores)})
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+        torch.set_num_threads(threads)

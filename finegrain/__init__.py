@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from finegrain.pipeline.importing import metrics
     from finegrain.pipeline.reports import report
     from finegrain.pipeline.running import check, run, train
+    from finegrain.pipeline.schemas import schema
     from finegrain.pipeline.shelves import list as list
     from finegrain.pipeline.splitting import load_dataset, load_split, split
     from finegrain.pipeline.starting import init
@@ -33,6 +34,7 @@ _HOMES = {
     "pipeline.importing": ["metrics"],
     "pipeline.reports": ["report"],
     "pipeline.running": ["check", "run", "train"],
+    "pipeline.schemas": ["schema"],
     "pipeline.shelves": ["list"],
     "pipeline.splitting": ["load_dataset", "load_split", "split"],
     "pipeline.starting": ["init"],
@@ -44,7 +46,7 @@ _HOMES = {
 __all__ = [
     "InputError", "Method", "RunError", "Score", "__version__", "cache", "check", "evaluate", "evaluate_model",
     "export", "init", "load_dataset", "load_split", "metrics", "predict", "register_method", "register_score",
-    "report", "run", "split", "train",
+    "report", "run", "schema", "split", "train",
 ]  # fmt: skip
 
 

@@ -30,7 +30,7 @@ def test_names_stay_text_through_reading_and_writing(tmp_path):
     ("text", "message"),
     [
         ("a: 1\nb: 2\na: 3", "a.yaml:3: 'a' is already set on line 1"),
-        ("a:\n\tb: 1", "not tabs"),
+        ("a:\n  b: 1\n\tc: 2", "a.yaml:3: not valid YAML"),
         ("- a", "key: value"),
         ("a: &a [*a]", "alias"),
         ("a: " + "[" * 500 + "]" * 500, "nesting"),

@@ -36,6 +36,7 @@ def test_the_commands_keep_their_flags_and_each_has_a_function():
         "report": {"--out", "--gallery"},
         "run": {"--out", "--data", "--set", "--seeds", "--draws", "--download", "--gallery", "--slurm"},
         "cache": {"--clear"},
+        "schema": {"--out"},
         "metrics": {"--split", "--out", "--higher-is-known", "--name"},
         "export": {"--out", "--onnx", "--novel", "--accept"},
         "predict": {"--out", "--banner"},

@@ -1,5 +1,6 @@
 import pytest
 from builders import OUTLIERS, faults_of, photo_folder, tiny_recipe, write
+from stand_ins import write_whole_datasets
 
 import finegrain
 from finegrain.files.errors import Faults
@@ -119,3 +120,11 @@ def test_init_writes_files_that_pass_check(tmp_path, cli, form):
     assert all(level in summary for level in ("L1", "L2", "L3"))
     assert form == "folder" or 'levels: [Maker, Family, "Model no"]' in (tmp_path / "work/hierarchy.yaml").read_text()
     assert cli("init", source, "--out", tmp_path / "work")[0] == 2
+
+
+def test_the_whole_dataset_recipes_pass_check_on_stand_ins(tmp_path):
+    write_whole_datasets(tmp_path)
+    recipes = "aircraft", "ships", "celeba", "celeba-attributes/van-tiny", "celeba-attributes/vit-4m"
+    for recipe in recipes:  # Weights are not fetched, and a small image keeps this quick.
+        changes = {} if "attributes" in recipe else {"model.pretrained": False, "model.image_size": 64}
+        assert "Ready to train" in finegrain.check(recipe, data=tmp_path, set=changes)

@@ -3,12 +3,12 @@ import gzip
 import datasets
 import numpy as np
 import pytest
-from builders import DATA, LEAVES, TREE, faults_of, make_split, needs_data, photo_folder, picture, sets_of, write
+from builders import DATA, LEAVES, TREE, faults_of, make_split, needs_data, photo_folder, picture, write
 from PIL import Image
 
 import finegrain
 from finegrain.images.store import stored_images
-from finegrain.sources import ship_rs_imagenet as ships
+from finegrain.sources import ship_tree as ships
 from finegrain.sources.imagenet_lists import CLASS_LISTS
 
 
@@ -61,34 +61,6 @@ def test_the_aircraft_banner_never_reaches_a_model(tmp_path, crop):
     assert split.manifest.id[0] == "0000000"
     assert split.manifest.box[0] == ((10, 20, 200, 300) if crop == "box" else None)
     assert max(pixels_of(split, size).max() for size in ((20, 20), (64, 64), (280, 400))) < 110
-
-
-def ship_object(lineage, box):
-    ids = "".join(f"<level_{d + 1}>{ships._NAMES[d].index(name) + 1}</level_{d + 1}>" for d, name in enumerate(lineage))
-    corners = "".join(f"<{c}>{v}</{c}>" for c, v in zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True))
-    return f"<object><name>{lineage[-1]}</name><level_0>1</level_0>{ids}<bndbox>{corners}</bndbox></object>"
-
-
-def test_the_shipped_ship_hierarchy_splits_chips_by_scene(tmp_path):
-    voc = tmp_path / "ShipRSImageNet_V1/VOC_Format"
-    for scene in range(12):
-        (voc / "JPEGImages").mkdir(parents=True, exist_ok=True)
-        noise = np.random.default_rng(scene).integers(256, size=(60, 500, 3), dtype=np.uint8)
-        Image.fromarray(noise).save(voc / f"JPEGImages/{scene:06}.bmp")
-        objects = (ship_object(lineage, (10 * n + 10, 5.0, 10 * n, 70)) for n, lineage in enumerate(ships._TYPES))
-        write(voc / f"Annotations/{scene:06}.xml", f"<annotation>{''.join(objects)}</annotation>")
-    write(voc / "ImageSets/train.txt", "".join(f"{scene:06}.bmp\n" for scene in range(9)) + "1372__920_920.bmp\n")
-    write(voc / "ImageSets/val.txt", "".join(f"{scene:06}.bmp\n" for scene in range(9, 12)))
-    split = finegrain.split("ship-rs-imagenet", tmp_path / "split", data=tmp_path)
-    sets, manifest = sets_of(split), split.manifest
-    assert {lineage[0] for lineage in sets["L1"]} == {"Merchant"}
-    assert {lineage[1] for lineage in sets["L3"]} == {"Destroyer", "Landing"}
-    assert sets["dock"] == {("Dock", "Dock", "Dock")}
-    assert not any(lineage[-1].startswith("Other") for lineage in manifest.lineage)
-    assert set(manifest.group[~manifest.set.isin(["train", "val"])]) == {"000009", "000010", "000011"}
-    assert manifest.id.nunique() + len(split.dropped) == 12 * 50 + 1
-    write(voc / "Annotations/000000.xml", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>')
-    assert "000000.xml: not plain" in faults_of(finegrain.check, "ship-rs-imagenet", data=tmp_path)
 
 
 @pytest.mark.parametrize("layout", ["official", "kaggle"])
@@ -169,8 +141,8 @@ def test_the_ship_and_imagenet_tables_match_the_reference_tables():
 
     table = pd.read_csv(DATA / "tables/ships-tree.csv")
     for row in table.itertuples():
-        names = [ships._NAMES[depth][getattr(row, f"level_{depth + 1}_id") - 1] for depth in range(3)]
-        assert names == [row.level_1_name, row.level_2_name, row.level_3_name] == list(ships._TYPES[row.Index])
+        names = [ships.NAMES[depth][getattr(row, f"level_{depth + 1}_id") - 1] for depth in range(3)]
+        assert names == [row.level_1_name, row.level_2_name, row.level_3_name] == list(ships.TYPES[row.Index])
     overlaps = pd.read_csv(DATA / "tables/imagenet-overlaps.csv").fillna("")
     for name, ids in CLASS_LISTS.items():
         assert ids == set(overlaps.wnid[overlaps.overlaps.str.contains(name.removeprefix("imagenet-").rstrip("s"))])

@@ -54,9 +54,9 @@ def _show(run: Any) -> None:
 @app.command()
 def init(
     source: Annotated[Path, Argument(metavar="FOLDER_OR_CSV", help="Images in class folders, or a table of labels.")],
-    out: Annotated[Path, Option(help="The folder for the two files.")] = Path(),
+    out: Annotated[Path, Option(help="The folder for the files.")] = Path(),
 ) -> None:
-    """Write a commented hierarchy and recipe for your own data."""
+    """Write a commented hierarchy and recipe for your own data, and their schemas."""
     hierarchy, recipe = finegrain.init(source, out)
     print(f"Wrote {hierarchy} and {recipe}. Read them, then:\n  finegrain run {recipe} --out out/first")
 
@@ -197,3 +197,10 @@ def cache(
 ) -> None:
     """Show where the cache is and what it holds, or clear it."""
     print(finegrain.cache(parts or [], clear=clear))
+
+
+@app.command()
+def schema(out: Annotated[Path, Option(help="The folder for the two files.")] = Path()) -> None:
+    """Write JSON Schemas, from which editors complete recipes and hierarchies."""
+    hierarchy, recipe = finegrain.schema(out)
+    print(f"Wrote {hierarchy} and {recipe}. Start a recipe with:\n  # yaml-language-server: $schema={recipe.name}")

@@ -4,6 +4,7 @@ Every scalar stays text, so `007` and `No` remain names; the settings classes ma
 """
 
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, NodeEvent
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
 from finegrain.files.atomic import write_text
@@ -79,10 +80,17 @@ def read_document(path: Path) -> Document:
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: over {MAX_BYTES:,} bytes. Keep long label lists in a `table` source.")
     reader = _Reader(str(path), path)
-    data = reader.read(read_text(path), ())
+    data = reader.read(_without_tabs(read_text(path)), ())
     if not isinstance(data, dict):
         raise InputError(f"{path}:1: expected `key: value` lines. See a shipped example with `finegrain list`.")
     return Document(data, reader.places | {(): Place(str(path), path)})
+
+
+def _without_tabs(text: str) -> str:
+    """Indents of tabs alone have one meaning. Where they mix with spaces they stay, and are refused."""
+    if not re.search(r"^\t* +\t*[^\s#]", text, re.MULTILINE):
+        text = re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), text, flags=re.MULTILINE)
+    return re.sub(r"^([ \t]*)(.*)", lambda line: line[1] + line[2].replace("\t", " "), text, flags=re.MULTILINE)
 
 
 def nested(keys: Sequence[str], value: Any, place: Place) -> Document:
@@ -124,8 +132,10 @@ class _Reader:
         try:
             depth = 0
             for event in YAML(typ="base", pure=True).parse(text):
+                self.values += isinstance(event, NodeEvent)
                 depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
                 self._check_limits(depth, event)
+            self.values = 0
             root = YAML(typ="base", pure=True).compose(text)
         except MarkedYAMLError as error:
             fix = "Indent with spaces, not tabs." if "\\t" in str(error.problem) else "Check the indents and quotes."

@@ -62,8 +62,7 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise InputError(
-            f"{purpose} needs '{error.name}', which is not installed. "
-            f"In finegrain's folder, run: pip install '.[{extra}]'"
+            f"{purpose} needs '{error.name}', which is not installed. Run: pip install 'finegrain[{extra}]'"
         ) from error
 
 

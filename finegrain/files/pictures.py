@@ -22,7 +22,8 @@ Size = tuple[int, int]
 """Height and width."""
 
 MAX_PIXELS = 150_000_000
-SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm", ".avif"}
+SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm", ".avif"}
+SUFFIXES |= {".heic", ".heif", ".jxl", ".jp2"}  # These cannot be read, and must not be passed over in silence.
 _FORMATS = ["JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF"]
 
 T = TypeVar("T")
@@ -64,7 +65,7 @@ def decode(content: bytes, size: Size | None, box: Box | None = None, banner: in
         scale = drafted[1][2] / stored_width if drafted else 1.0
         image = _to_rgb(ImageOps.exif_transpose(image))
     except UnidentifiedImageError as error:
-        raise PictureError("it is not an image file") from error
+        raise PictureError(f"it is none of {', '.join(_FORMATS)}") from error
     except PictureError:
         raise
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:

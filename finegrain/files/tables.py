@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -14,9 +15,11 @@ import pyarrow.parquet as pq
 from finegrain.files.atomic import atomic_path, write_text
 from finegrain.files.errors import InputError, listed, suggest
 from finegrain.files.text import read_text
+from finegrain.files.workbooks import Lines, read_sheets
 
 _HEADER_SEARCH_ROWS = 20
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -31,21 +34,34 @@ class Table:
     header: list[str]
     rows: list[tuple[int, dict[str, str]]]
     """Each row's line number, and its cells by `column_key`."""
-    decimal_comma: bool = False
+    delimiter: str
 
     def has(self, column: str) -> bool:
         return column_key(column) in map(column_key, self.header)
 
+    @cached_property
+    def _decimal_marks(self) -> set[str]:
+        """Those that some cell shows beyond doubt."""
+        cells = (cell for _, row in self.rows for cell in row.values())
+        sure = (cell for cell in cells if _NUMBER.fullmatch(cell.replace(",", ".")) and not _GROUPED.fullmatch(cell))
+        return {mark for cell in sure for mark in ".," if mark in cell}
+
     def number(self, cell: str) -> float | None:
-        """The cell's value, or None if it is no plain number."""
-        cell = cell.replace(",", ".") if self.decimal_comma else cell
+        """The cell's value. None if it is no plain number, or if its mark may be one of thousands, as in 1,234."""
+        if _GROUPED.fullmatch(cell):
+            marks = self._decimal_marks or ({"."} if self.delimiter != ";" else set())
+            if marks != {cell[-4]}:
+                return None
+        cell = cell.replace(",", ".").replace("\u2212", "-")
         return float(cell) if _NUMBER.fullmatch(cell) else None
 
 
 def read_table(path: Path, required: Sequence[str]) -> Table:
-    """Read CSV, TSV or Parquet. The header is the first row that holds the first required column."""
+    """Read CSV, TSV, Parquet or an Excel workbook. The header is the first row that holds the first required column."""
     if path.suffix.lower() in (".parquet", ".pq"):
         lines, delimiter = _parquet_lines(path), ","
+    elif path.suffix.lower() in (".xlsx", ".xlsm"):
+        lines, delimiter = _sheet_lines(path, required[0]), ","
     else:
         lines, delimiter = _text_lines(path, required[0])
     start = _find_header(lines, required[0]) or 0
@@ -66,10 +82,7 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
         raise InputError(*faults)
     blank = [""] * len(keys)
     rows = [(line, dict(zip(keys, cells + blank, strict=False))) for line, cells in lines[start + 1 :]]
-    return Table(path, [name for name in header if name], rows, decimal_comma=delimiter != ",")
-
-
-Lines = list[tuple[int, list[str]]]
+    return Table(path, [name for name in header if name], rows, delimiter)
 
 
 def _find_header(lines: Lines, column: str) -> int | None:
@@ -96,6 +109,14 @@ def _text_lines(path: Path, column: str) -> tuple[Lines, str]:
 
     delimiter = max(",;\t|", key=fit)
     return parse(text, delimiter), delimiter
+
+
+def _sheet_lines(path: Path, column: str) -> Lines:
+    sheets = read_sheets(path)
+    fitting = [name for name, lines in sheets.items() if _find_header(lines, column) is not None]
+    if len(fitting) > 1:
+        raise InputError(f"{path}: the sheets {listed(fitting)} each have a column '{column}'. Join them, or keep one.")
+    return sheets[fitting[0]] if fitting else next(iter(sheets.values()), [])
 
 
 def _parquet_lines(path: Path) -> Lines:

@@ -26,3 +26,9 @@ def read_text(path: Path) -> str:
 
 def clean_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
+
+
+def as_it_looks(name: str) -> str:
+    """Equal for names that differ only in case, spaces, invisible characters or Unicode form."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(letter for letter in folded if not letter.isspace() and unicodedata.category(letter) != "Cf")

@@ -23,7 +23,7 @@ from finegrain.files.locations import PathLike, several
 from finegrain.files.pictures import PictureError, find_pictures, in_threads
 from finegrain.files.progress import log, progress
 from finegrain.files.settings import validate
-from finegrain.files.stored import check_output, check_writable
+from finegrain.files.stored import check_output, check_writable, read_info
 from finegrain.files.tables import write_csv
 from finegrain.measures.results import Run
 from finegrain.models.inputs import batch_size_for
@@ -104,6 +104,8 @@ def predict(
     with faults.collect():
         loaded = Detector.load(Path(detector))
     faults.raise_any()
+    if read_info(Path(detector), "detector").get("trained_on_boxes"):
+        log.warning("%s learnt from objects cropped to their boxes. Give it crops like those.", detector)
 
     def read(path: Path) -> NDArray[np.uint8] | None:
         try:

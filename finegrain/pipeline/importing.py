@@ -70,7 +70,7 @@ def _rows_by_id(table: Table, split: Split, faults: Faults) -> Rows:
     # A spreadsheet strips leading zeros. Where only one id fits, that loses nothing.
     padded = defaultdict(list)
     for key in filter(str.isdecimal, ids | dropped):
-        padded[key.lstrip("0")].append(key)
+        padded[key.lstrip("0") or "0"].append(key)
     sets_of = split.manifest.groupby("id").size()
     rows: Rows = {}
     strangers = []
@@ -102,7 +102,8 @@ def _numbers(table: Table, column: str, rows: Rows, faults: Faults) -> dict[str,
     for image in bad[:5]:
         line, cells = rows[image]
         faults.add(
-            f"{table.path}:{line}: {column} of '{image}' is '{cells[key]}'. Give a finite number, or remove the column."
+            f"{table.path}:{line}: {column} of '{image}' is '{cells[key]}'. Give a finite number with no "
+            "thousands separator, or remove the column."
         )
     if bad[5:]:
         faults.add(f"{table.path}: {column} is not a finite number for {listed(bad[5:])} either.")

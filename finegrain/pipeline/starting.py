@@ -12,12 +12,14 @@ from finegrain.files.locations import PathLike
 from finegrain.files.stored import check_writable
 from finegrain.files.tables import column_key, read_table
 from finegrain.files.text import clean_name
+from finegrain.pipeline.schemas import schema
 from finegrain.sources.base import Lineage
 from finegrain.sources.folder import Folder
 from finegrain.sources.table import CORNERS, LabelTable
 from finegrain.splits.tree import Tree
 
 _HIERARCHY = """\
+# yaml-language-server: $schema=hierarchy.schema.json
 # Which images there are, and which classes are kept out of training to play the unknown.
 version: 1
 name: {name}
@@ -35,6 +37,7 @@ val_fraction: 0.15
 seed: 0
 """
 _RECIPE = """\
+# yaml-language-server: $schema=recipe.schema.json
 # A frozen pretrained backbone with a linear head: quick, and hard to beat.
 #   finegrain run recipe.yaml --out out/first{draws}
 version: 1
@@ -83,6 +86,7 @@ def init(source: PathLike, out: PathLike = ".") -> tuple[Path, Path]:
     )
     write_text(files[0], hierarchy)
     write_text(files[1], _RECIPE.format(draws=" --draws 5" if counts else ""))
+    schema(folder)
     return files
 
 

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple, Self
+from unicodedata import normalize
 
 from finegrain.files.digests import digest_bytes
 from finegrain.files.errors import InputError
@@ -95,10 +96,15 @@ class FileSource(Source):
     where_to_get: ClassVar[str] = ""
 
     def read(self, path: str) -> bytes:
-        return (self.root / path).read_bytes()
+        return self._spelt(path).read_bytes()
+
+    def _spelt(self, path: str) -> Path:
+        """macOS and other systems spell accents differently, in file names and in the tables that list them."""
+        spellings = [] if path.isascii() else [path, *(normalize(form, path) for form in ("NFC", "NFD"))]
+        return self.root / next((spelling for spelling in spellings if (self.root / spelling).exists()), path)
 
     def stamp(self, path: str) -> str:
-        file = self.root / path
+        file = self._spelt(path)
         status = file.stat()
         return f"{file}|{status.st_size}|{status.st_mtime_ns}|{status.st_ctime_ns}"
 

@@ -12,6 +12,7 @@ from finegrain.files.text import clean_name
 from finegrain.sources.base import PARTITION_NAMES, FileSource, Record, pixel_box
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_FAILED_FORMULAS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"}
 _HAS = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["0", "-1", "false", "no"], False)
 
 
@@ -72,6 +73,8 @@ class LabelTable(FileSource):
 def _record(table: Table, place: str, row: dict[str, str], labels: list[str]) -> Record:
     if empty := [name for name in ("path", *labels) if not row[column_key(name)]]:
         raise InputError(f"{place}: the column '{empty[0]}' is empty. Fill it, or remove the row.")
+    if failed := [name for name in ("group", *labels) if row.get(column_key(name)) in _FAILED_FORMULAS]:
+        raise InputError(f"{place}: {failed[0]} is {row[column_key(failed[0])]}, a formula that failed. Correct it.")
     partition = row.get("split", "").casefold()
     if "split" in row and partition not in PARTITION_NAMES:
         raise InputError(f"{place}: split is '{row['split']}'. Write train, val or test.")
@@ -82,7 +85,7 @@ def _record(table: Table, place: str, row: dict[str, str], labels: list[str]) ->
         path,
         lineage,
         PARTITION_NAMES.get(partition, ""),
-        row.get("group", ""),
+        clean_name(row.get("group", "")),
         _box(table, place, row),
     )
 
@@ -93,5 +96,8 @@ def _box(table: Table, place: str, row: dict[str, str]) -> Box | None:
         return None
     corners = [number for cell in cells if (number := table.number(cell)) is not None and abs(number) < 1e9]
     if len(corners) < len(CORNERS) or max(corners) <= 1:
-        raise InputError(f"{place}: the box is {cells}. Give four numbers in pixels, or leave all four empty.")
+        raise InputError(
+            f"{place}: the box is {cells}. Give four numbers in pixels with no thousands separator, or "
+            "leave all four empty."
+        )
     return pixel_box(*corners)

@@ -6,7 +6,7 @@ from typing import Any
 
 from finegrain.files.documents import Document, Keys
 from finegrain.files.errors import Faults, InputError, listed, suggest
-from finegrain.files.text import clean_name
+from finegrain.files.text import as_it_looks, clean_name
 from finegrain.sources.base import Lineage, Record
 from finegrain.splits.hierarchy import HierarchyFile
 from finegrain.splits.tree import Tree, path_of
@@ -94,7 +94,10 @@ def _check_spellings(classes: set[Lineage], document: Document, faults: Faults) 
     spellings = defaultdict(set)
     for lineage in classes:
         for depth, name in enumerate(lineage):
-            spellings[lineage[:depth], "".join(name.casefold().split())].add(name)
+            spellings[lineage[:depth], as_it_looks(name)].add(name)
     for names in sorted(map(sorted, spellings.values())):
         if len(names) > 1:
-            faults.add(f"{document.at('source')}: the labels {listed(names)} differ only in case or spaces. Use one.")
+            faults.add(
+                f"{document.at('source')}: the labels {listed(names)} differ only in case, spaces or Unicode form. "
+                "Use one."
+            )
