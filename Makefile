@@ -1,27 +1,28 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 
 .PHONY: quickstart test lint
 
-quickstart: .venv/.installed
+quickstart: $(VENV)/.installed
 	$(BIN)/finegrain run quickstart --out out/quickstart
 
-test: .venv/.installed-all
+test: $(VENV)/.installed-all
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
-lint: .venv/.installed-all
+lint: $(VENV)/.installed-all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 $(BIN)/pip:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/.installed: pyproject.toml | $(BIN)/pip
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e .
 	touch $@
 
-.venv/.installed-all: pyproject.toml | $(BIN)/pip
+$(VENV)/.installed-all: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e '.[all]'
-	touch $@ .venv/.installed
+	touch $@ $(VENV)/.installed

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,13 +32,20 @@ RECIPES = {"baseline": ("baseline", 1), "MixOE": ("mixoe-linear", 2), "TernaryMi
 def epochs(data: Path) -> Iterator[Result]:
     settings = None
     for name, (recipe, passes) in RECIPES.items():
-        plan = plain_plan(recipe, data)
+        plan = _thinned(plain_plan(recipe, data), passes)
         ours, ready = _ours_and_ready(plan, passes)
         yield Result(f"An epoch of {name}, beside the same passes on ready tensors", ours, ready, 1.05, False)
         train = files_of(plan, plan.split.manifest.set == "train")
         settings = settings or best_settings(train, plan.recipe.model.image_size, PlainLoop(plan, 1).train)
         plain = seconds(partial(PlainLoop(plan, passes).epoch, *settings))
         yield Result(f"An epoch of {name}, beside a plain torchvision loop", ours, plain, 1.3, True)
+
+
+def _thinned(plan: Plan, passes: int) -> Plan:
+    """With every second or third training image, so that each method's epoch costs what the baseline's does."""
+    manifest = plan.split.manifest
+    kept = manifest[(manifest.set != "train") | (manifest.index % passes == 0)].reset_index(drop=True)
+    return replace(plan, split=replace(plan.split, manifest=kept))
 
 
 def _ours_and_ready(plan: Plan, passes: int) -> tuple[float, float]:

@@ -4,10 +4,12 @@ from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from sample import DECODERS, Jpegs, files_of, plain_plan
 from timing import Result, empty_cache, median_times, one_core, seconds
+from torch.nn import Identity, Module
 from torch.utils.data import DataLoader
 
 from finegrain.images.augment import Augmenter
@@ -20,19 +22,23 @@ SIZE = (224, 224)
 
 def loading(data: Path) -> Iterator[Result]:
     plan = plain_plan("baseline", data, SIZE)
-    split, is_train, normalise = plan.split, plan.split.manifest.set == "train", Normalise()
-    fill = partial(stored_images, split.manifest[is_train], split.sources, SIZE)
-    loaders = [DataLoader(Jpegs(files_of(plan, is_train), SIZE, True, d), 32, shuffle=True) for d in DECODERS]
+    split, is_train = plan.split, plan.split.manifest.set == "train"
+    files, fill = files_of(plan, is_train), partial(stored_images, split.manifest[is_train], split.sources, SIZE)
+
+    def torchvision(decoder: Any, normalises: bool) -> float:
+        return seconds(partial(deque, DataLoader(Jpegs(files, SIZE, True, decoder, normalises), 32, shuffle=True), 0))
+
+    def ours(last: Module) -> None:
+        for batch in batches.load(0, torch.device("cpu")):
+            last(batch.images)
+
     with one_core(), empty_cache():
-        peer = min(seconds(partial(deque, loader, 0)) for loader in loaders)
+        peers = {decoder: torchvision(decoder, False) for decoder in DECODERS}
+        peer, normalised = min(peers.values()), torchvision(min(peers, key=peers.__getitem__), True)
         filling = seconds(fill)
         targets, augment = torch.from_numpy(split.targets()[is_train]), Augmenter(plan.recipe.train.augment, SIZE)
         batches = TrainingBatches(fill(), targets, None, 0, augment, 32, 1, 0)
-
-        def epoch() -> None:
-            for batch in batches.load(0, torch.device("cpu")):
-                normalise(batch.images)
-
-        warm = median_times({"ours": epoch}, 5)["ours"]
-    yield Result("An epoch of augmented 224-pixel batches, beside torchvision", warm, peer, 10, True)
+        warm = median_times({"plain": partial(ours, Identity()), "normalised": partial(ours, Normalise())}, 5)
+    yield Result("An epoch of augmented 224-pixel float batches, beside torchvision", warm["plain"], peer, 10, True)
+    yield Result("The same, and normalised, which our models do themselves", warm["normalised"], normalised, 10, True)
     yield Result("Filling the store, beside that epoch of torchvision", filling, peer, 1, False)

@@ -46,11 +46,13 @@ def files_of(plan: Plan, rows: pd.Series) -> list[tuple[str, int]]:
 class Jpegs(Dataset[tuple[torch.Tensor, int]]):
     """What torchvision's FGVCAircraft does, on the files of a split."""
 
-    def __init__(self, files: list[tuple[str, int]], size: tuple[int, int], augment: bool, decoder: Any) -> None:
+    def __init__(
+        self, files: list[tuple[str, int]], size: tuple[int, int], augment: bool, decoder: Any, normalises: bool = True
+    ) -> None:
         margin = [size[1] // 12, size[0] // 12]
         steps = [v2.RandomHorizontalFlip(), v2.RandomCrop(size, margin, padding_mode="reflect")] if augment else []
-        normalise = v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
-        self.transform = v2.Compose([v2.Resize(size), *steps, v2.ToImage(), v2.ToDtype(torch.float32, True), normalise])
+        last = [v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])] if normalises else []
+        self.transform = v2.Compose([v2.Resize(size), *steps, v2.ToImage(), v2.ToDtype(torch.float32, True), *last])
         self.files, self.decoder = files, decoder
 
     def __len__(self) -> int:

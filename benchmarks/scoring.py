@@ -79,7 +79,7 @@ class _Aircraft(Benchmark):
 
 @torch.no_grad()
 def _pytorch_ood(plan: Plan) -> float:
-    """Only the detectors that its cache serves, all fitted from one pass. ReAct, ASH and SCALE would each add passes."""
+    """The detectors that its cache serves, all fitted from one pass. ReAct, ASH and SCALE would each add passes."""
     model = timm.create_model("resnet18", pretrained=True, num_classes=len(plan.split.classes))
     model, head = model.to(memory_format=torch.channels_last).eval(), model.fc
 

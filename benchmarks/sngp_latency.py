@@ -29,4 +29,4 @@ if __name__ == "__main__":
         plain, sngp = median_times(
             {head: partial(answer, net, images) for head, net in networks.items()}, rounds
         ).values()
-        print(f"Batch {size}: baseline {plain:.1f} ms, SNGP {sngp:.1f} ms, ratio {sngp / plain:.2f}")
+        print(f"Batch {size}: baseline {1000 * plain:.1f} ms, SNGP {1000 * sngp:.1f} ms, ratio {sngp / plain:.2f}")

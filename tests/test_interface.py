@@ -1,19 +1,11 @@
-import re
+import inspect
 import subprocess
 import sys
 
 import typer.main
-from builders import ROOT
 
 import finegrain
 from finegrain.cli.commands import app
-from finegrain.methods import METHODS
-from finegrain.models.settings import ModelSettings
-from finegrain.pipeline.recipe import Recipe
-from finegrain.scores import SCORES
-from finegrain.sources import SOURCES
-from finegrain.splits.hierarchy import Hierarchy
-from finegrain.training.settings import TrainSettings
 
 
 def test_importing_and_help_load_nothing_heavy():
@@ -46,19 +38,43 @@ def test_the_commands_keep_their_flags_and_each_has_a_function():
     )
 
 
-def test_the_manuals_python_examples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for registry in (METHODS, SCORES):
-        monkeypatch.setattr(registry, "_classes", dict(registry._classes))
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    exec("\n".join(examples), {"__name__": "examples"})
-    assert "from_centre" in (tmp_path / "out/smoothed/metrics.csv").read_text()
-    assert "mine" in (tmp_path / "out/report/tables/comparison.csv").read_text()
+def test_the_public_functions_and_classes_keep_their_names_and_arguments():
+    def arguments(function):
+        signature = inspect.signature(function).parameters.values()
+        return " ".join("*" * (p.kind == p.KEYWORD_ONLY) + p.name + "=" * (p.default is not p.empty) for p in signature)
 
-
-def test_the_manual_names_every_method_score_and_key():
-    pages = {"methods": METHODS, "scores": SCORES, "hierarchies": [*SOURCES, *Hierarchy.model_fields]}
-    pages["recipes"] = [*Recipe.model_fields, *ModelSettings.model_fields, *TrainSettings.model_fields]
-    for page, names in pages.items():
-        text = (ROOT / f"docs/{page}.md").read_text()
-        assert [name for name in names if not re.search(rf"(`|\n){name}\b", text)] == []
+    public = {name: getattr(finegrain, name) for name in dir(finegrain)}
+    assert {name: arguments(thing) for name, thing in public.items() if inspect.isfunction(thing)} == {
+        "cache": "parts= *clear=",
+        "check": "files *data= *set=",
+        "evaluate": "run scores=",
+        "evaluate_model": "model split out *image_size= *resize= *mean= *std= *classes= *scores= *name=",
+        "export": "run out *onnx= *novel= *accept=",
+        "init": "source out=",
+        "list": "name= *copy=",
+        "load_dataset": "split *image_size=",
+        "load_split": "split",
+        "metrics": "scores split out *higher_is_known= *name=",
+        "predict": "detector images out= *banner=",
+        "register_method": "method",
+        "register_score": "score",
+        "report": "runs out *gallery=",
+        "run": "recipes out *data= *set= *seeds= *draws= *download= *gallery= *slurm=",
+        "schema": "out=",
+        "split": "hierarchy out *data= *draw= *download=",
+        "train": "recipe out *data= *set= *download=",
+    }
+    others = {name for name, thing in public.items() if not inspect.isfunction(thing)}
+    assert others == {"InputError", "RunError", "Method", "Score", "__version__"}
+    hooks = dict.fromkeys(("build", "start", "losses", "after_step", "after_epoch", "finish"), finegrain.Method)
+    hooks |= dict.fromkeys(("fit", "compute"), finegrain.Score)
+    assert {name: arguments(getattr(owner, name)).removeprefix("self ") for name, owner in hooks.items()} == {
+        "build": "blueprint",
+        "start": "model session",
+        "losses": "model batch rng",
+        "after_step": "model batch",
+        "after_epoch": "model epoch session",
+        "finish": "model session",
+        "fit": "known",
+        "compute": "outputs state",
+    }

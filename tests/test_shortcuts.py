@@ -2,13 +2,15 @@
 
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
-from builders import LEAVES, OUTLIERS, faults_of, network_of, random_batch, tiny_recipe, weights_of
+from builders import LEAVES, OUTLIERS, faults_of, network_of, picture, random_batch, tiny_recipe, weights_of
 from torch import nn
 
 import finegrain
+from finegrain.images.augment import Augmenter, default_steps
 from finegrain.images.batches import Batch
 from finegrain.methods import METHODS
 from finegrain.models import spill
@@ -136,3 +138,12 @@ def test_the_detector_reuses_the_scores_of_the_recipe_and_its_corrupted_copies(t
     assert calls == ["outputs", "fit"]
     finegrain.train(recipe, tmp_path / "run", set={"scores": ["discriminant", "msp"]})
     assert calls.count("outputs") == 1
+
+
+@pytest.mark.parametrize("size", [(24, 36), (8, 50)])
+def test_the_quick_shift_gives_what_albumentations_gives(size):
+    steps, image = default_steps(size, size), np.asarray(picture(seed=0, size=size[::-1]))
+    quick, whole = Augmenter(steps, size), Augmenter([*steps[:-1], steps[-1] | {"p": 1}], size)
+    assert len(quick.transforms) < len(whole.transforms)
+    for seed in range(200):
+        assert np.array_equal(quick(image, (seed,)), whole(image, (seed,)))

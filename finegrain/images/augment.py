@@ -59,16 +59,21 @@ Step = Annotated[dict[str, Any], BeforeValidator(_checked)]
 
 def default_steps(stored: Size, size: Size) -> list[dict[str, Any]]:
     """Flips and shifts. A stored image that is larger than the model's input is shifted by the crop alone."""
-    margin = {"name": "Pad", "padding": [size[1] // 12, size[0] // 12], "border_mode": cv2.BORDER_REFLECT_101}
-    return [{"name": "HorizontalFlip"}, *([margin] if stored == size else [])]
+    return [{"name": "HorizontalFlip"}, *([_margin(size)] if stored == size else [])]
+
+
+def _margin(size: Size) -> dict[str, Any]:
+    return {"name": "Pad", "padding": [size[1] // 12, size[0] // 12], "border_mode": cv2.BORDER_REFLECT_101}
 
 
 class Augmenter:
     """Runs the steps, then crops at random to `size`. The result depends on the image and the seed alone."""
 
     def __init__(self, steps: list[dict[str, Any]], size: Size) -> None:
-        self.transforms = [_transform(step) for step in steps]
-        self.size = size
+        self.transforms, self.size, self.margins = [_transform(step) for step in steps], size, (0, 0)
+        # Mirroring a margin is slow, and the crop keeps little of it. So the default's is made after the crop.
+        if steps[-1:] == [_margin(size)]:
+            self.transforms, self.margins = self.transforms[:-1], tuple(steps[-1]["padding"][::-1])
 
     def __call__(self, image: NDArray[np.uint8], seed: tuple[int, ...]) -> NDArray[np.uint8]:
         rng = np.random.default_rng(seed)
@@ -76,8 +81,13 @@ class Augmenter:
         for transform in self.transforms:
             transform.set_random_state(rng, python_rng)
             image = transform(image=image)["image"]
-        top, left = (int(rng.integers(have - want + 1)) for have, want in zip(image.shape, self.size, strict=False))
-        return image[top : top + self.size[0], left : left + self.size[1]]
+        kept, mirrored = [], []
+        for have, want, margin in zip(image.shape, self.size, self.margins, strict=False):
+            start = int(rng.integers(have + 2 * margin - want + 1)) - margin
+            kept.append(slice(max(0, start), start + want))
+            mirrored += [max(0, -start), max(0, start + want - have)]
+        image = image[kept[0], kept[1]]
+        return cv2.copyMakeBorder(image, *mirrored, cv2.BORDER_REFLECT_101) if any(mirrored) else image
 
     def fault(self, stored: Size) -> str | None:
         """Why these steps cannot feed the model, found by trying them."""

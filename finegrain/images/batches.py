@@ -37,7 +37,11 @@ class Batch:
 def as_input(rows: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
     """Stored bytes or features as a model's input. Bytes cross to the device before they are widened."""
     tensor = torch.as_tensor(rows).to(device, non_blocking=True)
-    return tensor.permute(0, 3, 1, 2).float().div_(255) if tensor.dtype == torch.uint8 else tensor
+    if tensor.dtype != torch.uint8:
+        return tensor
+    if device.type == "cpu":  # NumPy widens and divides in one pass over the memory.
+        return torch.from_numpy(np.divide(tensor.numpy(), 255, dtype=np.float32)).permute(0, 3, 1, 2)
+    return tensor.permute(0, 3, 1, 2).float().div_(255)
 
 
 def steps_per_epoch(images: int, batch_size: int) -> int:
@@ -88,7 +92,10 @@ class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor, float]]):
     def _load(self, rows: Rows, picks: list[tuple[int, int]], kind: int) -> Tensor:
         if self.augment is None:
             return torch.from_numpy(rows.take(index for index, _ in picks))
-        return torch.from_numpy(np.stack([self.augment(rows[i], (self.seed, kind, lap, i)) for i, lap in picks]))
+        batch = np.empty((len(picks), *self.augment.size, 3), np.uint8)  # Filled in place, while each is in the cache.
+        for image, (index, lap) in zip(batch, picks, strict=True):
+            image[:] = self.augment(rows[index], (self.seed, kind, lap, index))
+        return torch.from_numpy(batch)
 
     def load(self, epoch: int, device: torch.device, workers: int = 0) -> Iterator[Batch]:
         keys = [(epoch, step) for step in range(self.steps)]

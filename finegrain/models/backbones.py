@@ -28,7 +28,10 @@ class Normalise(nn.Module):
             self.register_buffer(name, (torch.ones(3) * torch.tensor(values)).view(1, 3, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
-        return (images - self.mean) / self.std
+        # With the channels last, torch is three times as fast on a whole row of values as on three.
+        row = (1, 3, 1, images.shape[-1])
+        mean, std = (part.expand(row).contiguous(memory_format=torch.channels_last) for part in (self.mean, self.std))
+        return (images - mean).div_(std)
 
 
 class Backbone(nn.Module):

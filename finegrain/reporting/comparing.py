@@ -9,11 +9,36 @@ from matplotlib.ticker import MaxNLocator
 from finegrain.reporting import canvas
 from finegrain.reporting.canvas import Chart
 from finegrain.reporting.numbers import ACCURACY, headline_rows
-from finegrain.reporting.study import Study
+from finegrain.reporting.study import Pair, Study
 
 _METRICS = {"auroc": ("AUROC", 0.5), "fpr95": ("FPR95 (unknown images accepted)", 0.95)}
 _BARS = "Bars are 95% intervals, and the dotted line is chance."
 _CLASSES_SHOWN = 30
+
+
+def overview(study: Study) -> Iterator[Chart]:
+    """One row per method, which stays readable with many of them."""
+    pairs = [ACCURACY, *([study.main] if study.main else []), *study.stauroc[:1]]
+    data = headline_rows(study, [(pair, "auroc" if pair[1] else "accuracy") for pair in pairs])
+    if len(study.entries) < 2 or data.empty:
+        return
+    figure, panels = canvas.panels(len(pairs), 0.7 + 0.19 * len(study.entries), width=canvas.PAGE, sharey=True)
+    for axes, pair in zip(panels, pairs, strict=True):
+        rows = data[(data.known == pair[0]) & (data.unknown == pair[1])]
+        for place, entry in enumerate(study.entries):
+            own = rows[rows.method == entry.name]
+            canvas.dots(axes, entry, [place] * len(own), own)
+        for value in rows.value[rows.method == study.baseline.name]:
+            axes.axvline(value, color=canvas.GREY, linestyle="--", linewidth=0.7, zorder=1)
+        canvas.name_rows(axes, [entry.label for entry in study.entries])
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axes.set_title(_title(study, pair, 24))
+    caption = f"The headline numbers, with 95% intervals. The dashed line is {study.baseline.name}."
+    yield Chart("overview", caption, figure, data)
+
+
+def _title(study: Study, pair: Pair, width: int) -> str:
+    return canvas.wrapped(("AUROC: " if pair[0] == "test" and pair[1] else "") + study.title(pair), width)
 
 
 def by_level(study: Study) -> Iterator[Chart]:
@@ -83,7 +108,7 @@ def differences(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
         canvas.name_rows(axes, [entry.label for entry in entries])
         canvas.chance(axes, 0)
         axes.xaxis.set_major_locator(MaxNLocator(4))
-        axes.set_title(canvas.wrapped(("AUROC: " if pair[0] == "test" and pair[1] else "") + study.title(pair), 26))
+        axes.set_title(_title(study, pair, 26))
     figure.supxlabel(canvas.short(f"Gain over {study.baseline.label}", 80), fontsize=8)
     yield Chart(
         "differences",
@@ -107,7 +132,7 @@ def scores(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
         canvas.name_rows(axes, names)
         canvas.rule_rows(axes, len(names))
         canvas.chance(axes, 0.5)
-        axes.set_xlabel(canvas.wrapped(("AUROC: " if pair[0] == "test" else "") + study.title(pair), 40))
+        axes.set_xlabel(_title(study, pair, 40))
     canvas.legend(figure, study.entries, with_score=False)
     yield Chart("scores", f"Every score, on the test sets. {_BARS}", figure, data)
 

@@ -21,7 +21,15 @@ from finegrain.reporting.study import Study, sort_into_studies
 
 def _sections(study: Study) -> Iterator[tuple[str, Iterable[Table | Chart]]]:
     everything, differences = numbers.all_rows(study), numbers.difference_rows(study)
-    yield "Comparison", [tables.comparison(study), *comparing.by_level(study), tables.false_positives(study)]
+    yield (
+        "Comparison",
+        [
+            *comparing.overview(study),
+            tables.comparison(study),
+            *comparing.by_level(study),
+            tables.false_positives(study),
+        ],
+    )
     yield "Is a gain real?", [tables.differences(study, differences), *comparing.differences(study, differences)]
     yield "Curves and true OOD", [*curves.roc(study), *comparing.stauroc(study), *curves.distributions(study)]
     yield "Held-out classes", [*comparing.difficulty(study, numbers.difficulty_rows(study)), *trees.class_tree(study)]

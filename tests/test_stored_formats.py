@@ -1,0 +1,63 @@
+"""What format version 1 stored still opens. The fixtures are never made again."""
+
+import shutil
+
+import pandas as pd
+import pytest
+from builders import ROOT, same_weights, write
+
+import finegrain
+
+V1 = ROOT / "tests/fixtures/v1"
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(V1, tmp_path / "v1")
+
+
+def test_a_hierarchy_gives_its_stored_split(stored):
+    split = finegrain.load_split(stored / "run/split")
+    for number, hierarchy in enumerate(("hierarchy.yaml", "run/split/hierarchy.yaml")):
+        assert finegrain.split(stored / hierarchy, stored / str(number)).manifest.equals(split.manifest)
+
+
+def test_a_run_gives_its_stored_numbers_and_takes_more_scores(stored):
+    scores, metrics = pd.read_parquet(V1 / "run/scores.parquet"), pd.read_csv(V1 / "run/metrics.csv")
+    finegrain.evaluate(stored / "run", "msp,knn")
+    pd.testing.assert_frame_equal(pd.read_parquet(stored / "run/scores.parquet"), scores)
+    pd.testing.assert_frame_equal(pd.read_csv(stored / "run/metrics.csv"), metrics)
+    odin = finegrain.evaluate(stored / "run", "{name: odin, temperature: 1, epsilon: 0}").scores.odin
+    assert odin.tolist() == pytest.approx(scores.msp.tolist(), abs=1e-3)  # This one runs the stored weights.
+    assert finegrain.report(stored / "run", stored / "report").is_file()
+
+
+@pytest.mark.parametrize("recipe", ["recipe.yaml", "run/recipe.yaml"])
+def test_a_recipe_finds_its_run_trained(stored, recipe, monkeypatch):
+    monkeypatch.delattr("finegrain.pipeline.fitting.train_network")
+    assert same_weights(finegrain.train(stored / recipe, stored / "run"), V1 / "run")
+
+
+def test_a_detector_gives_its_stored_verdicts(stored, monkeypatch):
+    monkeypatch.chdir(stored)
+    for detector in ("detector", finegrain.export("run", "again")):
+        finegrain.predict(detector, "pictures", "new.csv")
+        pd.testing.assert_frame_equal(pd.read_csv("new.csv"), pd.read_csv("verdicts.csv"), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        ("hierarchy.yaml", "split hierarchy.yaml --out new"),
+        ("recipe.yaml", "check recipe.yaml"),
+        ("run/split/split.json", "metrics verdicts.csv --split run/split --out new"),
+        ("run/run.json", "evaluate run"),
+        ("detector/detector.json", "predict detector pictures --out new.csv"),
+    ],
+)
+def test_a_newer_version_is_refused(stored, monkeypatch, cli, file, command):
+    monkeypatch.chdir(stored)
+    text = (stored / file).read_text()
+    write(stored / file, text.replace("version: 1", "version: 2").replace('"version": 1', '"version": 2'))
+    code, printed = cli(*command.split())
+    assert (code, file in printed, "Upgrade finegrain" in printed) == (2, True, True)
