@@ -1,4 +1,5 @@
 import gzip
+import pickle
 
 import datasets
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import Image
 
 import finegrain
 from finegrain.images.store import stored_images
+from finegrain.sources import SOURCES
 from finegrain.sources import ship_tree as ships
 from finegrain.sources.imagenet_lists import CLASS_LISTS
 
@@ -122,6 +124,12 @@ def test_the_shipped_fashion_hierarchy_reads_idx_files(tmp_path):
     assert np.array_equal(pixels_of(split, (28, 28))[-1, ..., 0], images[117])
     (root / "t10k-images-idx3-ubyte.gz").write_text("<html>")
     assert "not a whole IDX file" in faults_of(finegrain.check, "fashion-mnist", data=tmp_path)
+
+
+def test_a_source_is_sent_to_a_job_without_what_it_has_opened(tmp_path):
+    source = SOURCES.parse({"kind": "idx", "root": tmp_path})
+    vars(source)["_images"] = {"train": np.zeros(10**6)}
+    assert len(pickle.dumps(source)) < 1000
 
 
 def test_a_split_becomes_a_dataset_dict(tmp_path):

@@ -33,6 +33,7 @@ def test_a_grid_makes_a_run_of_each_combination_and_keeps_seeds_as_repeats(tmp_p
     narrowed = plans_of(recipe, "train.lr=0.1", "seed=1", "grid.method.mix=[cut]")
     assert [(p.recipe.name, p.recipe.train.lr, p.recipe.seed) for p in narrowed] == [("recipe mix=cut", 0.1, 1)]
     assert len(plans_of(recipe, "grid=null")) == 1
+    assert len({plan.folder_name[:120] for plan in plans_of(recipe, f"name={'x' * 300}")}) == 8
 
 
 def test_a_grid_reaches_an_init_only_where_it_must(tmp_path):

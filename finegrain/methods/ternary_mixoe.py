@@ -1,6 +1,5 @@
 from collections.abc import Sequence
 from functools import lru_cache
-from os.path import commonprefix
 from typing import Annotated, Literal
 
 import torch
@@ -14,6 +13,7 @@ from finegrain.methods.mixing import mix
 from finegrain.methods.mixoe import MixOE
 from finegrain.models.network import Network
 from finegrain.sources.base import Lineage
+from finegrain.splits.tree import shared_depth
 
 
 class TernaryMixOE(MixOE):
@@ -53,5 +53,5 @@ def nearest_relatives(labels: Tensor, classes: Sequence[Lineage], rng: Generator
 
 @lru_cache(maxsize=8)
 def _kinship(classes: tuple[Lineage, ...], device: torch.device) -> Tensor:
-    shared = [[-1 if one == other else len(commonprefix([one, other])) for other in classes] for one in classes]
+    shared = [[-1 if one == other else shared_depth(one, other) for other in classes] for one in classes]
     return torch.tensor(shared, device=device)

@@ -14,6 +14,8 @@ from finegrain.splits.manifest import Split
 from finegrain.splits.outliers import Pool
 from finegrain.training.data import TrainingJob
 
+_LONGEST_NAME = 100
+
 
 @dataclass
 class Plan:
@@ -26,6 +28,7 @@ class Plan:
     @property
     def folder_name(self) -> str:
         name = re.sub(r"[^\w.+-]+", "-", self.recipe.name).strip("-.") or "run"
+        name = name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}-{digest(name)[:8]}"
         repeat = (("seed", self.recipe.seed), ("draw", self.recipe.draw))
         return name + "".join(f"-{what}{number}" for what, number in repeat if number)
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 from unicodedata import normalize
 
 from finegrain.files.digests import digest_bytes
@@ -43,6 +43,11 @@ class Source(Settings):
     is_synthetic: ClassVar[bool] = False
     banner: ClassVar[int] = 0
     """Rows of pixels at the foot of each image that no model may see."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A source goes to a Slurm job without the images that it has opened."""
+        state = super().__getstate__()
+        return state | {"__dict__": {name: state["__dict__"][name] for name in type(self).model_fields}}
 
     @abstractmethod
     def records(self, levels: Sequence[str]) -> list[Record]:
