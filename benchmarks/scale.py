@@ -1,4 +1,4 @@
-"""Time and memory at 20,000 and 200,000 images in 1,000 classes. The images are 48-pixel crops of real photographs."""
+"""Time on one core, and memory, for 20,000 and 200,000 crops of real photographs in 1,000 classes."""
 
 import argparse
 import multiprocessing
@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import torch
 from PIL import Image
-from timing import empty_cache
+from timing import empty_cache, one_core
 
 import finegrain
 from finegrain.evaluation.scorer import Fitted
@@ -77,7 +77,7 @@ if __name__ == "__main__":
     pictures = [decode(file.read_bytes(), (5 * SIDE, 5 * SIDE)) for file in files]
     print(f"| Images | Split and audit | Store | `knn` of 256 images, on {WIDTH:,} features |\n|---|---|---|---|")
     for images in COUNTS:
-        with empty_cache() as scratch:
+        with one_core(), empty_cache() as scratch:
             write_crops(pictures, scratch, images)
             cells = [measure(part, scratch, images) for part in (split, store, search)]
         print(f"| {images:,} | {' | '.join(cells)} |", flush=True)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -36,16 +35,16 @@ def stepper(network: Classifier, images: Tensor = IMAGES, fused: bool = True) ->
     return step
 
 
-@torch.no_grad()
-def predict(network: Classifier, folds: bool) -> None:
-    with batch_norm_folded(network.eval(), IMAGES[:1]) if folds else nullcontext():
-        for _ in range(8):
-            network(IMAGES)
-
-
 def compare(name: str, without: Callable[[], object], using: Callable[[], object], rounds: int = 6) -> None:
     slow, fast = median_times({"without": without, "using": using}, rounds).values()
     print(f"| {name} | {slow:.2f} s | {fast:.2f} s | {slow / fast:.2f}× |", flush=True)
+
+
+@torch.no_grad()
+def compare_folding() -> None:
+    plain, folded = network_of().eval(), network_of().eval()
+    with batch_norm_folded(folded, IMAGES[:1]):
+        compare("Folded batch norm, per forward pass", partial(plain, IMAGES), partial(folded, IMAGES), 25)
 
 
 if __name__ == "__main__":
@@ -53,7 +52,7 @@ if __name__ == "__main__":
     default = stepper(network_of(torch.contiguous_format), IMAGES.contiguous())
     compare("Channels last, per step", default, stepper(network_of()))
     compare("Fused AdamW, per step", stepper(network_of(), fused=False), stepper(network_of()))
-    compare("Folded batch norm, per 256 images", *(partial(predict, network_of(), on) for on in (False, True)), 3)
+    compare_folding()
     cached = network_of(freeze="layer3")
     assert cached.backbone.find_stem()
     rows = cached.backbone.frozen_part(IMAGES)

@@ -69,18 +69,16 @@ def test_the_stochastic_gradient_averages_to_the_full_one(monkeypatch):
 
 
 def test_idle_members_do_not_move():
-    from types import SimpleNamespace
-
-    from finegrain.training.loop import _step, get_accelerator
     from finegrain.training.optimizers import build_optimizer
     from finegrain.training.settings import TrainSettings
+    from finegrain.training.steps import take_step
 
     method = METHODS.parse({"name": "hdr", "hidden": 8})
-    network, job = network_of(method, freeze="all"), SimpleNamespace(method=method, settings=TrainSettings(), seed=0)
-    optimizer, ever = build_optimizer(network, job.settings), set()
+    network, settings = network_of(method, freeze="all"), TrainSettings()
+    optimizer, ever = build_optimizer(network, settings), set()
     for step in range(8):
         before = [torch.cat([p.detach().flatten() for p in member.parameters()]) for member in network.members]
-        _step(job, network, optimizer, get_accelerator(), random_batch(), step)
+        take_step(method, settings, network, optimizer, random_batch(), (step,))
         after = [torch.cat([p.flatten() for p in member.parameters()]) for member in network.members]
         moved = {index for index in range(5) if not torch.equal(before[index], after[index])}
         assert len(moved) == 2

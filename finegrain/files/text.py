@@ -29,6 +29,6 @@ def clean_name(name: str) -> str:
 
 
 def as_it_looks(name: str) -> str:
-    """Equal for names that differ only in case, spaces, invisible characters or Unicode form."""
-    folded = unicodedata.normalize("NFKC", name).casefold()
+    """Equal for names that differ only in case, spaces, invisible characters, a final stop or Unicode form."""
+    folded = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
     return "".join(letter for letter in folded if not letter.isspace() and unicodedata.category(letter) != "Cf")
