@@ -3,6 +3,7 @@
 version: 1
 compare:
   - aircraft-sample/three-seeds.yaml
+  - aircraft-sample/ternary-mixoe-relatives.yaml
   - aircraft-sample/ensemble.yaml
   - aircraft-sample/mc-dropout.yaml
   - aircraft-sample-sngp.yaml

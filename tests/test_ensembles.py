@@ -76,7 +76,7 @@ def test_idle_members_do_not_move():
     method = METHODS.parse({"name": "hdr", "hidden": 8})
     network, settings = network_of(method, freeze="all"), TrainSettings()
     optimizer, ever = build_optimizer(network, settings), set()
-    for step in range(8):
+    for step in range(20):
         before = [torch.cat([p.detach().flatten() for p in member.parameters()]) for member in network.members]
         take_step(method, settings, network, optimizer, random_batch(), (step,))
         after = [torch.cat([p.flatten() for p in member.parameters()]) for member in network.members]

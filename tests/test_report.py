@@ -95,11 +95,13 @@ def test_repeats_with_other_scores_or_outliers_are_not_averaged(tmp_path):
 
 
 def test_finished_runs_are_skipped(study, monkeypatch):
-    from finegrain.pipeline import execution, running
+    from finegrain.pipeline import running, scheduling
 
-    monkeypatch.setattr(execution, "_trained", None)
-    monkeypatch.setattr(running, "write_report", lambda runs, *rest: len(runs))
-    assert finegrain.run(study / "study.yaml", study / "out", seeds="0,1", draws=2) == 8
+    reported = []
+    monkeypatch.setattr(scheduling, "execute", None)
+    monkeypatch.setattr(running, "write_report", lambda runs, *rest: reported.extend(runs))
+    finegrain.run(study / "study.yaml", study / "out", seeds="0,1", draws=2)
+    assert len(reported) == 8
 
 
 def test_other_splits_recipes_and_copies_are_never_pooled(study, trained, tmp_path):

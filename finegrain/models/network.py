@@ -40,10 +40,11 @@ class Outputs(dict[str, Tensor]):
     def features(self) -> Tensor:
         return self["features"]
 
-    def rows(self, index: slice | Tensor, dtype: torch.dtype | None = None) -> "Outputs":
+    def rows(self, index: Any, dtype: torch.dtype | None = None) -> "Outputs":
         """By a slice, a mask or positions."""
         if isinstance(index, slice):
             return Outputs({name: tensor[index].to(dtype or tensor.dtype) for name, tensor in self.items()})
+        index = torch.as_tensor(index)
         positions = index.nonzero()[:, 0] if index.dtype == torch.bool else index
         parts = (
             {name: tensor[positions[rows]].to(dtype or tensor.dtype) for name, tensor in self.items()}

@@ -4,4 +4,4 @@ version: 1
 extends: baseline.yaml
 init: baseline.yaml
 method: {name: mc_dropout, rate: 0.1, passes: 5}
-train: {epochs: 8, lr: 1e-3}
+train: {epochs: 3, lr: 3e-4}

@@ -3,6 +3,5 @@
 version: 1
 compare:
   - ../aircraft-sample.yaml
-  - ternary-mixoe-relatives.yaml
   - split-ensemble.yaml
 seeds: 3
