@@ -87,7 +87,8 @@ class Augmenter:
             kept.append(slice(max(0, start), start + want))
             mirrored += [max(0, -start), max(0, start + want - have)]
         image = image[kept[0], kept[1]]
-        return cv2.copyMakeBorder(image, *mirrored, cv2.BORDER_REFLECT_101) if any(mirrored) else image
+        top, bottom, left, right = mirrored
+        return cv2.copyMakeBorder(image, top, bottom, left, right, cv2.BORDER_REFLECT_101) if any(mirrored) else image
 
     def fault(self, stored: Size) -> str | None:
         """Why these steps cannot feed the model, found by trying them."""

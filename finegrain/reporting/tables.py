@@ -142,7 +142,7 @@ def runs(study: Study) -> Table:
             hardware = run.info.get("hardware")
             machine = hardware and f"{hardware['device']}, {hardware['processor']}, {hardware['threads']} threads"
             if hardware and hardware.get("processes", 1) > 1:
-                machine += f", {hardware['processes']} processes"
+                machine = f"{machine}, {hardware['processes']} processes"
             cost = {key: run.info.get("cost", {}).get(key) for key in ("parameters", "flops", "latency_ms")}
             rows.append({"method": entry.name, "run": run.folder.resolve().name, **about, **cost, "hardware": machine})
     data = pd.DataFrame(rows)
