@@ -72,9 +72,11 @@ def needs_init(plan: Plan, folder: Path) -> bool:
     return bool(plan.init) and not any((folder / name).is_file() for name in (WEIGHTS, CHECKPOINT))
 
 
-def trained(plan: Plan, run: Run, record: Record | None = None) -> Network:
-    recipe, split = plan.recipe, plan.split
+def _load(plan: Plan, folder: Path) -> Network:
+    return load_network(folder, plan.recipe.model, plan.recipe.method, plan.split.classes, plan.split.is_multi_label)
 
+
+def trained(plan: Plan, run: Run, record: Record | None = None) -> Network:
     def store(state: Checkpoint) -> None:
         write_csv(run.folder / "history.csv", pd.DataFrame(state.history))
         seconds = round(sum(epoch["seconds"] for epoch in state.history), 1)
@@ -82,10 +84,10 @@ def trained(plan: Plan, run: Run, record: Record | None = None) -> Network:
         save_network(run.folder, network)
 
     if (run.folder / WEIGHTS).is_file():
-        network = load_network(run.folder, recipe.model, recipe.method, split.classes, split.is_multi_label)
+        network = _load(plan, run.folder)
     else:
         init = init_network(plan.init) if plan.init and needs_init(plan, run.folder) else None
-        log.info("Training %s into %s", recipe.name, run.folder)
+        log.info("Training %s into %s", plan.recipe.name, run.folder)
         network, state = train_network(plan.job(), init, run.folder / CHECKPOINT, record)
         team.on_first(lambda: store(state))
     team.on_first(lambda: (run.folder / CHECKPOINT).unlink(missing_ok=True))
@@ -115,8 +117,7 @@ def init_network(plan: Plan) -> Classifier:
         folder = Path(team.on_first(lambda: str(init_folder(plan))))
     if (folder / WEIGHTS).is_file():
         log.info("Starting from %s", folder)
-        recipe, split = plan.recipe, plan.split
-        network = load_network(folder, recipe.model, recipe.method, split.classes, split.is_multi_label)
+        network = _load(plan, folder)
     else:
         with working_on(plan, folder) as run:
             network = trained(plan, run)

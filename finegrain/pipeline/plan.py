@@ -33,6 +33,11 @@ class Plan:
         return name + "".join(f"-{what}{number}" for what, number in repeat if number)
 
     @property
+    def depth(self) -> int:
+        """How many inits must be trained, one after another, before this run."""
+        return 1 + self.init.depth if self.init else 0
+
+    @property
     def chooses_on_val(self) -> bool:
         train = self.recipe.train
         own = (train.checkpoint == "best" and train.epochs > 1) or self.recipe.method.fits_on_val

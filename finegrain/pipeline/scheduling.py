@@ -21,10 +21,6 @@ class Task:
     """None for an init that is not itself one of the runs."""
 
     @property
-    def depth(self) -> int:
-        return 1 + Task(self.plan.init, None).depth if self.plan.init else 0
-
-    @property
     def awaits_init(self) -> bool:
         return needs_init(self.plan, self.folder or init_folder(self.plan))
 
@@ -66,9 +62,9 @@ def carry_out(plans: dict[Path, Plan], runner: Runner = one_by_one) -> dict[Path
         if not (task.folder and (task.folder / WEIGHTS).is_file()):
             untrained[task.plan.training_key] = reason
 
-    for depth in sorted({task.depth for task in tasks}):
+    for depth in sorted({task.plan.depth for task in tasks}):
         ready = []
-        for task in (task for task in tasks if task.depth == depth):
+        for task in (task for task in tasks if task.plan.depth == depth):
             init = task.plan.init
             if init and init.training_key in untrained and task.awaits_init:
                 note(task, f"its init, {init.recipe.name}, failed: {untrained[init.training_key]}")
