@@ -1,10 +1,17 @@
+import runpy
+import zlib
+
 import numpy as np
 import pytest
+from builders import ROOT, write
 from sklearn import metrics as sk
 
+import finegrain
 from finegrain.measures.classification import calibration_error
 from finegrain.measures.detection import detection_estimates, detection_metrics
-from finegrain.measures.intervals import Drawn, Estimate, image_blocks, mean_over_draws, mean_over_seeds
+from finegrain.measures.intervals import Estimate, image_blocks
+from finegrain.measures.pooling import mean_over_draws, mean_over_seeds
+from finegrain.reporting.study import sort_into_studies
 
 
 def test_fpr95_has_two_named_conventions():
@@ -118,9 +125,34 @@ def test_more_draws_of_one_dataset_do_not_shrink_the_interval_to_nothing():
     rng, images = np.random.default_rng(0), np.linspace(-0.002, 0.002, 50)
     draws = [Estimate(value, (value + images, value + 3 * images)) for value in rng.normal(0, 0.05, 400)]
 
-    def reach(count, drawn=None):
-        low, high = mean_over_draws(draws[:count], drawn).interval("difference")
+    def reach(
+        count,
+    ):
+        low, high = mean_over_draws(draws[:count]).interval("difference")
         return (high - low) / 2
 
     assert reach(400) > 0.95 * reach(1)
-    assert reach(400, Drawn(1, 12, 4)) == pytest.approx(2.2 * np.hypot(0.05 / 2, 7 * images.std()), rel=0.1)
+
+
+@pytest.mark.parametrize("draws", [2, 5, 20])
+@pytest.mark.parametrize("setup", ["fixed", "partly shared", "disjoint"])
+def test_pooled_intervals_cover_the_truth_without_being_useless(setup, draws):
+    found = runpy.run_path(ROOT / "benchmarks/coverage.py")["simulate"](setup, draws, per_draw=3, trials=200)
+    assert min(found["covered"], found["difference covered"]) >= 0.9
+    nodes = {"fixed": 3, "partly shared": min(8, 2 * draws), "disjoint": 3 * draws}[setup]
+    assert found["width"] < 1.15 / np.sqrt(nodes)
+
+
+def test_draws_that_hold_out_the_same_makers_add_nothing_about_makers(tmp_path):
+    holdout = {"maker": ["Moth", "Gull", "Kite"], "variant": {"sample": 2}}
+    path = write(tmp_path / "h.yaml", {"source": {"kind": "silhouettes", "per_class": 10}, "holdout": holdout})
+    runs, widths = [], []
+    for draw in range(2):
+        split = finegrain.split(path, tmp_path / f"split{draw}", draw=draw)
+        noise = [np.random.default_rng(zlib.crc32(key.encode())).normal() for key in split.manifest.id]
+        shift = split.manifest.lineage.str[0].map({"Moth": 0.2, "Gull": 1.0, "Kite": 2.2}).fillna(0)
+        split.manifest[["id"]].assign(s=noise + shift).to_csv(tmp_path / "s.csv", index=False)
+        runs.append(finegrain.metrics(tmp_path / "s.csv", split, tmp_path / f"run{draw}", name="m"))
+        low, high = sort_into_studies(runs)[0].entries[0].get(("test", "L1"), "auroc").interval()
+        widths.append(high - low)
+    assert widths[1] == pytest.approx(widths[0], rel=0.05)

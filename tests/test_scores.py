@@ -10,6 +10,7 @@ from scipy.stats import spearmanr
 from finegrain.evaluation.scorer import Fitted
 from finegrain.models.network import Outputs
 from finegrain.models.weights import load_tensors, save_tensors
+from finegrain.pipeline.evaluate_run import open_scorer
 from finegrain.pipeline.evaluating import reopen
 from finegrain.scores import SCORES
 from finegrain.scores.base import Known, ModelScore
@@ -72,6 +73,32 @@ def test_every_score_keeps_the_contract(name, clusters, tmp_path):
     order = torch.randperm(400, generator=torch.Generator().manual_seed(1))
     shuffled = replace(known, train=known.train.rows(order), train_labels=known.train_labels[order])
     assert torch.allclose(Fitted(score, score.fit(shuffled))(fresh), found, rtol=1e-6, atol=1e-8)
+
+
+DEGENERATE = {
+    "half always zero": lambda x, y: x * (torch.arange(32) < 16),
+    "half constant": lambda x, y: torch.where(torch.arange(32) < 16, x, 3.0),
+    "one all but dead": lambda x, y: torch.cat(
+        [x[:, :-1], torch.where(torch.arange(240) == 239, 1, 1e-6 * x[:, -1])[:, None]], 1
+    ),
+    "copied channels": lambda x, y: x[:, :8].repeat(1, 4),
+    "no spread in a class": lambda x, y: x[y],
+    "a blank image": lambda x, y: x * (torch.arange(240) % 120 != 119)[:, None],
+    "all the same": lambda x, y: torch.ones_like(x),
+    "all zero": lambda x, y: torch.zeros_like(x),
+}
+
+
+@pytest.mark.parametrize("kind", DEGENERATE)
+@pytest.mark.parametrize("name", [name for name in SAVED if set(SCORES[name].reads) & {"features", "logits"}])
+def test_degenerate_features_give_finite_scores_of_one_size(name, kind):
+    labels = torch.arange(240) % 8
+    noise = torch.rand(240, 32, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    features = DEGENERATE[kind](noise + 2 * torch.eye(8, 32)[labels], labels)
+    found = values(name, known_of(features[:160], labels[:160]), features[160:])
+    assert found.isfinite().all()
+    if kind == "one all but dead":
+        assert found[-1].abs() < 100 * found[:-1].abs().max()
 
 
 @pytest.mark.parametrize(
@@ -178,9 +205,10 @@ def scorer(request, trained, tmp_path_factory):
     import finegrain
 
     if request.param == "silhouettes":
-        return reopen(trained)[0]
+        return open_scorer(trained, *reopen(trained))[0]
     small = ["model={backbone: resnet_mini, pretrained: false, image_size: [32, 48]}", "train.epochs=3"]
-    return reopen(finegrain.train("aircraft-sample/baseline", tmp_path_factory.mktemp("real"), data=DATA, set=small))[0]
+    run = finegrain.train("aircraft-sample/baseline", tmp_path_factory.mktemp("real"), data=DATA, set=small)
+    return open_scorer(run, *reopen(run))[0]
 
 
 def peer(name, known):

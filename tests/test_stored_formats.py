@@ -7,6 +7,8 @@ import pytest
 from builders import ROOT, same_weights, write
 
 import finegrain
+from finegrain.measures.results import Run
+from finegrain.reporting.study import sort_into_studies
 
 V1 = ROOT / "tests/fixtures/v1"
 
@@ -42,7 +44,8 @@ def test_a_detector_gives_its_stored_verdicts(stored, monkeypatch):
     monkeypatch.chdir(stored)
     for detector in ("detector", finegrain.export("run", "again")):
         finegrain.predict(detector, "pictures", "new.csv")
-        pd.testing.assert_frame_equal(pd.read_csv("new.csv"), pd.read_csv("verdicts.csv"), rtol=1e-3)
+        released = pd.read_csv("verdicts.csv")
+        pd.testing.assert_frame_equal(pd.read_csv("new.csv").iloc[:, : released.shape[1]], released, rtol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -58,6 +61,24 @@ def test_a_detector_gives_its_stored_verdicts(stored, monkeypatch):
 def test_a_newer_version_is_refused(stored, monkeypatch, cli, file, command):
     monkeypatch.chdir(stored)
     text = (stored / file).read_text()
-    write(stored / file, text.replace("version: 1", "version: 2").replace('"version": 1', '"version": 2'))
+    write(stored / file, text.replace("version: 1", "version: 99").replace('"version": 1', '"version": 99'))
     code, printed = cli(*command.split())
     assert (code, file in printed, "Upgrade finegrain" in printed) == (2, True, True)
+
+
+def test_a_released_run_takes_another_true_ood_set_and_pools_with_a_new_seed(stored):
+    new = finegrain.train(stored / "recipe.yaml", stored / "new", set={"seed": 1})
+    (study,) = sort_into_studies([Run.open(stored / "run"), new])
+    assert [len(entry.repeats) for entry in study.entries] == [2]
+    hierarchy = stored / "hierarchy.yaml"
+    write(hierarchy, hierarchy.read_text().replace("shapes:", "others:"))
+    again = finegrain.train(stored / "recipe.yaml", stored / "run")
+    assert ("others" in set(again.scores.set), same_weights(again, V1 / "run")) == (True, True)
+
+
+@pytest.mark.parametrize("model", ["dinov2", "vit", "swin"])
+def test_a_detector_that_transformers_4_wrote_gives_its_verdicts(model):
+    folder = ROOT / "tests/fixtures/v1-transformers4" / model
+    found, expected = finegrain.predict(folder, V1 / "pictures"), pd.read_csv(folder / "verdicts.csv")
+    assert found.verdict.tolist() == expected.verdict.tolist()
+    assert found.discriminant.tolist() == pytest.approx(expected.discriminant.tolist(), rel=1e-3)

@@ -18,6 +18,7 @@ app = Typer(
 
 Out = Annotated[Path, Option("--out", help="Where to write.")]
 Data = Annotated[Path | None, Option(help="The folder that relative roots start from. [default: $FINEGRAIN_DATA]")]
+Moved = Annotated[Path | None, Option("--data", help="The folder of the pictures, if they have moved.")]
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a recipe key, as in train.lr=3e-4.")
 ]
@@ -104,18 +105,23 @@ def train(
 
 @app.command()
 def evaluate(
-    run: Path, scores: Annotated[str | None, Option(metavar="A,B", help="The scores to add, or `all`.")] = None
+    run: Path,
+    scores: Annotated[str | None, Option(metavar="A,B", help="The scores to add, or `all`.")] = None,
+    data: Moved = None,
 ) -> None:
     """Add scores to a run, without training."""
-    _show(finegrain.evaluate(run, scores))
+    _show(finegrain.evaluate(run, scores, data=data))
 
 
 @app.command()
 def report(
-    runs: Annotated[list[Path], Argument(help="Runs, or folders of runs.")], out: Out, gallery: Gallery = False
+    runs: Annotated[list[Path], Argument(help="Runs, or folders of runs.")],
+    out: Out,
+    gallery: Gallery = False,
+    data: Moved = None,
 ) -> None:
     """Compare runs in one page, with figures and tables."""
-    print(f"The report is {finegrain.report(runs, out, gallery=gallery)}")
+    print(f"The report is {finegrain.report(runs, out, gallery=gallery, data=data)}")
 
 
 @app.command()
@@ -167,9 +173,10 @@ def export(
     onnx: Annotated[bool, Option("--onnx", help="Also write the detector as one ONNX graph.")] = False,
     novel: Annotated[str | None, Option(metavar="SCORE", help="In place of the recipe's detector.novel.")] = None,
     accept: Annotated[float | None, Option(help="In place of the recipe's detector.accept.")] = None,
+    data: Moved = None,
 ) -> None:
     """Write a run's self-contained detector."""
-    print(f"The detector is in {finegrain.export(run, out, onnx=onnx, novel=novel, accept=accept)}")
+    print(f"The detector is in {finegrain.export(run, out, onnx=onnx, novel=novel, accept=accept, data=data)}")
 
 
 @app.command()
@@ -180,13 +187,14 @@ def predict(
     banner: Annotated[
         int | None, Option(min=0, help="Rows to cut off each image's foot. [default: as in training]")
     ] = None,
+    skip_broken: Annotated[bool, Option("--skip-broken", help="Exit with 0 even if some images are broken.")] = False,
 ) -> None:
     """Say of each image whether it is known, novel or foreign."""
-    verdicts = finegrain.predict(detector, images, out, banner=banner)
+    verdicts = finegrain.predict(detector, images, out, banner=banner, skip_broken=skip_broken)
     if len(verdicts) <= 20:
         for path, answer in zip(verdicts.path, verdicts.answer, strict=True):
-            print(f"{path}: {answer}")
-    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.verdict.value_counts().items())
+            print(f"{path}: {answer or 'broken'}")
+    counts = ", ".join(f"{count:,} {verdict or 'broken'}" for verdict, count in verdicts.verdict.value_counts().items())
     print(f"{counts}. The verdicts are in {out}")
 
 

@@ -26,6 +26,8 @@ class SavedOutputs:
     """One row per corrupted copy."""
     shift: dict[str, Any] | None = None
     """The settings that those copies were made with."""
+    origin: str | None = None
+    """The weights and the split that they come from. Format 1 does not say."""
 
     @staticmethod
     def compute(network: Network, split: Split, settings: ModelSettings) -> "SavedOutputs":
@@ -47,14 +49,14 @@ class SavedOutputs:
 
     def save(self, path: Path) -> None:
         tensors = prefixed("outputs", self.outputs) | prefixed("head", self.head) | prefixed("shifted", self.shifted)
-        save_tensors(path, tensors, self.shift)
+        save_tensors(path, tensors, {"shift": self.shift, "origin": self.origin})
 
     @staticmethod
     def load(path: Path) -> "SavedOutputs":
-        tensors, shift = load_tensors(path)
-        return SavedOutputs(
-            Outputs(under("outputs", tensors)), under("head", tensors), Outputs(under("shifted", tensors)), shift
-        )
+        tensors, info = load_tensors(path)
+        info = info if info and "origin" in info else {"shift": info}
+        outputs, head, shifted = (under(part, tensors) for part in ("outputs", "head", "shifted"))
+        return SavedOutputs(Outputs(outputs), head, Outputs(shifted), **info)
 
 
 def head_of(network: Network) -> State:

@@ -121,6 +121,12 @@ def write_document(path: Path, data: dict[str, Any]) -> None:
     write_text(path, stream.getvalue().removeprefix("%YAML 1.1\n---\n"))
 
 
+def read_back(path: Path) -> dict[str, Any]:
+    """What `write_document` wrote, with its numbers as numbers."""
+    data: dict[str, Any] = YAML(typ="safe", pure=True).load(_without_tabs(read_text(path)))
+    return data
+
+
 class _Reader:
     def __init__(self, label: str, file: Path | None) -> None:
         self.label, self.file = label, file

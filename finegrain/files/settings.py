@@ -33,6 +33,15 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError(f"there is no encoding '{name}'. Write one such as utf-8, cp1251 or shift_jis.") from None
+    return name
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Version = Annotated[PositiveInt, AfterValidator(_supported)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Names = Annotated[list[str], BeforeValidator(as_list)]

@@ -9,7 +9,7 @@ from finegrain.files.atomic import PARTIAL, write_json
 from finegrain.files.errors import InputError
 
 Kind = Literal["split", "run", "report", "detector"]
-FORMAT_VERSIONS: dict[Kind, int] = {"split": 1, "run": 1, "report": 1, "detector": 1}
+FORMAT_VERSIONS: dict[Kind, int] = {"split": 1, "run": 2, "report": 1, "detector": 2}
 
 
 def holds(folder: Path, kind: Kind) -> bool:

@@ -2,11 +2,13 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -56,14 +58,14 @@ class Table:
         return float(cell) if _NUMBER.fullmatch(cell) else None
 
 
-def read_table(path: Path, required: Sequence[str]) -> Table:
+def read_table(path: Path, required: Sequence[str], encoding: str | None = None) -> Table:
     """Read CSV, TSV, Parquet or an Excel workbook. The header is the first row that holds the first required column."""
     if path.suffix.lower() in (".parquet", ".pq"):
         lines, delimiter = _parquet_lines(path), ","
     elif path.suffix.lower() in (".xlsx", ".xlsm"):
         lines, delimiter = _sheet_lines(path, required[0]), ","
     else:
-        lines, delimiter = _text_lines(path, required[0])
+        lines, delimiter = _text_lines(path, required[0], encoding)
     start = _find_header(lines, required[0]) or 0
     if len(lines) <= start + 1:
         raise InputError(f"{path}: the table has no rows. It needs a header with {listed(required)}, then rows.")
@@ -90,8 +92,8 @@ def _find_header(lines: Lines, column: str) -> int | None:
     return next((index for index, (_, cells) in top if column_key(column) in map(column_key, cells)), None)
 
 
-def _text_lines(path: Path, column: str) -> tuple[Lines, str]:
-    text = read_text(path)
+def _text_lines(path: Path, column: str, encoding: str | None) -> tuple[Lines, str]:
+    text = read_text(path, encoding)
     top = "\n".join(text[:200_000].splitlines()[: 2 * _HEADER_SEARCH_ROWS])
 
     def parse(content: str, delimiter: str) -> Lines:
@@ -143,12 +145,22 @@ def read_frame(path: Path) -> pd.DataFrame:
     return frame
 
 
-def write_frame(path: Path, frame: pd.DataFrame) -> None:
+def read_frame_info(path: Path) -> Any:
+    """What was written beside the rows. None if the file is missing or cut."""
+    try:
+        return json.loads((pq.read_schema(path).metadata or {}).get(b"finegrain", b"{}"))
+    except (OSError, pa.ArrowException):
+        return None
+
+
+def write_frame(path: Path, frame: pd.DataFrame, info: Any = None) -> None:
     with atomic_path(path) as scratch:
         table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
         # A column of empty lineages would otherwise have no item type.
         names = [f.with_type(pa.list_(pa.string())) if f.type == pa.list_(pa.null()) else f for f in table.schema]
-        pq.write_table(table.cast(pa.schema(names)), scratch)
+        pq.write_table(
+            table.cast(pa.schema(names)).replace_schema_metadata(info and {"finegrain": json.dumps(info)}), scratch
+        )
 
 
 def write_csv(path: Path, frame: pd.DataFrame) -> None:

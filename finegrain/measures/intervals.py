@@ -1,9 +1,9 @@
-"""95% intervals from the jackknife, and their pooling over repeats."""
+"""95% intervals from the jackknife."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,18 @@ def image_blocks(keys: Sequence[str]) -> NDArray[np.intp]:
 
 
 @dataclass(frozen=True)
+class Nodes:
+    """The held-out nodes behind an estimate. Other draws may hold the same ones out."""
+
+    side: int
+    """The place of their sample in the estimate's `left_out`."""
+    names: tuple[tuple[str, ...], ...]
+    shares: Floats
+    """Each node's share of that sample's images."""
+    left_out: Floats
+
+
+@dataclass(frozen=True)
 class Estimate:
     value: float
     left_out: tuple[Floats, ...] = ()
@@ -35,17 +47,19 @@ class Estimate:
     """The size of the smallest sample."""
     further: tuple[Part, ...] = ()
     """What repeats add to the variance."""
+    nodes: Nodes | None = None
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """The paired difference. Both must have been measured on the same images."""
         left_out = tuple(mine - theirs for mine, theirs in zip(self.left_out, other.left_out, strict=True))
-        return Estimate(self.value - other.value, left_out, self.images)
+        nodes = self.nodes and other.nodes and replace(self.nodes, left_out=self.nodes.left_out - other.nodes.left_out)
+        return Estimate(self.value - other.value, left_out, self.images, nodes=nodes)
 
     def interval(self, scale: Scale = "rate") -> tuple[float, float]:
         """Student's t, on the logit scale for a rate and the log scale for a positive value."""
         if any(len(values) < 2 for values in self.left_out):  # One unit shows no spread.
             return {"rate": (0.0, 1.0), "positive": (0.0, math.inf), "difference": (-1.0, 1.0)}[scale]
-        parts = [*map(_jackknife_part, self.left_out), *self.further]
+        parts = [*map(jackknife_part, self.left_out), *self.further]
         variance = float(sum(part for part, _ in parts))
         if scale == "rate" and self.images and (variance < 1e-24 or not 0 < self.value < 1):
             return wilson(self.value, self.images)  # No unit differs, but more images might.
@@ -68,45 +82,5 @@ def wilson(rate: float, count: int) -> tuple[float, float]:
     return min(rate, max(0.0, centre - reach)), max(rate, min(1.0, centre + reach))
 
 
-def _jackknife_part(left_out: Floats) -> Part:
+def jackknife_part(left_out: Floats) -> Part:
     return (len(left_out) - 1) * float(left_out.var()), len(left_out) - 1
-
-
-def _spread(values: Sequence[float], independent: float, freedom: float) -> tuple[Part, ...]:
-    return ((float(np.var(values, ddof=1)) / independent, freedom),) if len(values) > 1 else ()
-
-
-def mean_over_seeds(estimates: Sequence[Estimate]) -> Estimate:
-    """Repeats on the same images. More seeds shrink the training noise, and leave the sampling error."""
-    values = [estimate.value for estimate in estimates]
-    sides = tuple(np.mean(side, axis=0) for side in zip(*(estimate.left_out for estimate in estimates), strict=True))
-    return Estimate(float(np.mean(values)), sides, estimates[0].images, _spread(values, len(values), len(values) - 1))
-
-
-class Drawn(NamedTuple):
-    """The held-out side of some draws."""
-
-    side: int
-    """Its place in `left_out`."""
-    nodes: int
-    """How many different nodes the draws hold out."""
-    disjoint: float
-    """How many draws would fit into their classes without sharing any."""
-
-
-def mean_over_draws(estimates: Sequence[Estimate], drawn: Drawn | None = None) -> Estimate:
-    """Repeats on other hold-outs of one dataset. They reuse its images and classes, so more of them add no data.
-
-    The images' sampling error therefore stays whole, and the draws' spread counts only for as many as are `disjoint`.
-    """
-    if len(estimates) == 1:
-        return estimates[0]
-    values, count = [estimate.value for estimate in estimates], len(estimates)
-    sides = enumerate(zip(*(estimate.left_out for estimate in estimates), strict=True))
-    sampled = [[own for own in side if len(own) > 1] for place, side in sides if not drawn or place != drawn.side]
-    means = (np.mean(list(map(_jackknife_part, side)), axis=0) for side in sampled if side)
-    spread = (
-        _spread(values, drawn.disjoint, min(count, drawn.nodes) - 1) if drawn else _spread(values, count, count - 1)
-    )
-    parts = (*((float(variance), float(freedom)) for variance, freedom in means), *spread)
-    return Estimate(float(np.mean(values)), (), min(estimate.images for estimate in estimates), parts)

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from finegrain.measures.classification import SCALES, classification_estimates
 from finegrain.measures.detection import detection_estimates
-from finegrain.measures.intervals import Estimate, image_blocks
+from finegrain.measures.intervals import Estimate
+from finegrain.measures.samples import Sample
 from finegrain.sources.base import Lineage
 from finegrain.splits.manifest import Split
 
 LABEL_COLUMNS = ("id", "set", "role", "lineage", "prediction", "predicted_lineage")
-MIN_NODES = 3
 
 
 class Key(NamedTuple):
@@ -24,16 +24,6 @@ class Key(NamedTuple):
     known: str
     unknown: str
     metric: str
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Some rows of the scores table, and the units that they were sampled in."""
-
-    rows: NDArray[np.intp]
-    units: NDArray[np.intp]
-    unit: str
-    count: int
 
 
 def evaluated_rows(split: Split) -> pd.DataFrame:
@@ -63,7 +53,7 @@ class Comparisons:
         parts = {str(name): part for name, part in rows.groupby("set", sort=False)}
         if len(pooled := rows[rows.role == "holdout"].drop_duplicates("id")):
             parts["semantic"] = pooled
-        return {name: _sample(part) for name, part in parts.items()}
+        return {name: Sample.of(part) for name, part in parts.items()}
 
     @cached_property
     def pairs(self) -> list[tuple[str, str]]:
@@ -81,7 +71,15 @@ class Comparisons:
     def detection(self, scores: pd.DataFrame, score: str, known: str, unknown: str) -> dict[str, Estimate]:
         first, second, values = self.samples[known], self.samples[unknown], scores[score].to_numpy()
         correct = _correct(scores, first) if known != "semantic" else None
-        return detection_estimates(values[first.rows], values[second.rows], first.units, second.units, correct)
+        sides, held = (values[first.rows], values[second.rows]), int(known != "semantic")
+
+        def measure(units: NDArray[np.intp]) -> dict[str, Estimate]:
+            return detection_estimates(*sides, *((first.units, units) if held else (units, second.units)), correct)
+
+        sample = (first, second)[held]
+        found = measure(sample.units)
+        by_node = measure(sample.node_of) if sample.needs_node_pass else found
+        return {name: sample.with_nodes(estimate, held, by_node[name]) for name, estimate in found.items()}
 
     def estimates(self, scores: pd.DataFrame, details: pd.DataFrame | None) -> dict[Key, Estimate]:
         """The classification metrics, and the detection metrics of every score."""
@@ -111,16 +109,6 @@ class Comparisons:
                 (*key, estimate.value, *estimate.interval(SCALES.get(key.metric, "rate")), sample.unit, sample.count)
             )
         return pd.DataFrame(rows, columns=[*Key._fields, "value", "low", "high", "unit", "units"])
-
-
-def _sample(part: pd.DataFrame) -> Sample:
-    nodes = [lineage[:level] for lineage, level in zip(part.lineage, part.level, strict=True)]
-    numbers = {node: number for number, node in enumerate(sorted(set(nodes)))}
-    if len(numbers) >= MIN_NODES:
-        return Sample(part.index.to_numpy(), np.array([numbers[node] for node in nodes]), "node", len(numbers))
-    keys = [f"group {group}" if group else f"image {key}" for group, key in zip(part.group, part.id, strict=True)]
-    count = len(set(keys))
-    return Sample(part.index.to_numpy(), image_blocks(keys), "image" if count == len(keys) else "group", count)
 
 
 def _correct(scores: pd.DataFrame, sample: Sample) -> NDArray[np.bool_] | None:

@@ -66,6 +66,10 @@ class Method(Settings):
         """Other defaults for the recipe's `model` block. `has_weights`: the backbone is pretrained or an init's."""
         return {}
 
+    def idle_settings(self, model: ModelSettings) -> tuple[str, ...]:
+        """The settings that change nothing beside the others, and so do not make another run."""
+        return ()
+
     def fault(self, model: ModelSettings, classes: Sequence[Lineage]) -> str | None:
         """Why the method cannot train this model on these classes, and the fix."""
         return None

@@ -10,6 +10,7 @@ from finegrain.methods.base import Method
 from finegrain.models.blueprint import Blueprint
 from finegrain.models.ensembles import Ensemble
 from finegrain.models.network import Average
+from finegrain.models.settings import ModelSettings
 
 
 class Members(Method):
@@ -21,6 +22,9 @@ class Members(Method):
     average: Average = "logits"
 
     heads = ("linear",)
+
+    def idle_settings(self, model: ModelSettings) -> tuple[str, ...]:
+        return () if model.freeze == "all" else ("hidden",)
 
     def build(self, blueprint: Blueprint) -> Ensemble:
         return Ensemble(blueprint, self.members, self.hidden, self.average)

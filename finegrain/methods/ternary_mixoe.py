@@ -12,6 +12,7 @@ from finegrain.methods.exposure import Term
 from finegrain.methods.mixing import mix
 from finegrain.methods.mixoe import MixOE
 from finegrain.models.network import Network
+from finegrain.models.settings import ModelSettings
 from finegrain.sources.base import Lineage
 from finegrain.splits.tree import shared_depth
 
@@ -27,6 +28,9 @@ class TernaryMixOE(MixOE):
     pairs: Literal["random", "relatives"] = "random"
     doubt: Annotated[float, Field(ge=0, le=1)] = 0.0
     """The share of its target that an even blend of two classes gives to the uniform distribution."""
+
+    def idle_settings(self, model: ModelSettings) -> tuple[str, ...]:
+        return () if self.gamma else ("pairs", "doubt")
 
     def terms(self, model: Network, batch: Batch, rng: Generator) -> dict[str, Term]:
         terms = super().terms(model, batch, rng)

@@ -80,11 +80,12 @@ class Backbone(nn.Module):
 
     def digest(self) -> str:
         """Of all that the frozen part's output depends on."""
+        architecture = self.architecture() or self.settings.backbone.removeprefix("timm/")
         if self.is_frozen:
-            return tensors_digest(self.state_dict())
+            return digest(architecture, tensors_digest(self.state_dict()))
         fixed = {name: parameter for name, parameter in self.named_parameters() if not parameter.requires_grad}
         buffers = nn.ModuleList([self.normalise, *self._frozen]).named_buffers()
-        return digest(tensors_digest(fixed | dict(buffers)), self.settings.freeze)
+        return digest(architecture, tensors_digest(fixed | dict(buffers)), self.settings.freeze)
 
 
 def build_backbone(settings: ModelSettings, stored: dict[str, Any] | None = None) -> Backbone:
@@ -97,7 +98,7 @@ def build_backbone(settings: ModelSettings, stored: dict[str, Any] | None = None
         elif name.startswith("hf:") and stored:
             net = huggingface.from_config(stored)
         elif name.startswith("hf:"):
-            net, statistics = huggingface.from_hub(name.removeprefix("hf:"), pretrained)
+            net, statistics = huggingface.from_hub(name.removeprefix("hf:"), pretrained, settings.image_size)
         else:
             net, statistics = _from_timm(name.removeprefix("timm/"), pretrained, settings)
     except InputError:
@@ -107,6 +108,10 @@ def build_backbone(settings: ModelSettings, stored: dict[str, Any] | None = None
             f"the backbone '{name}' cannot be loaded ({_first_line(error)}). Check its name and the network, "
             "or set model.pretrained to false."
         ) from error
+    if stored is not None and isinstance(net, huggingface.Transformer) and settings.freeze not in (None, "none", "all"):
+        is_renamed = settings.freeze not in dict(net.model.named_modules())
+        if is_renamed and stored.get("transformers_version") != huggingface.library().__version__:
+            settings = settings.model_copy(update={"freeze": None})  # Trained weights need not know what was frozen.
     try:
         return Backbone(net, Normalise(**statistics), settings)
     except InputError:

@@ -1,10 +1,13 @@
 """Tensors on disk, as safetensors: never as pickles."""
 
+import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save, save_file
 from torch import Tensor
@@ -39,7 +42,23 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
 
 
 def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
+    hashed = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        hashed.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        hashed.update(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
+    return hashed.hexdigest()[:32]
+
+
+def released_tensors_digest(tensors: Mapping[str, Tensor]) -> str:
+    """What run format 1 has in the key of a user's own model."""
     return digest_bytes(save({name: own_copy(tensor) for name, tensor in tensors.items()}))
+
+
+def read_tensor_info(path: Path) -> Any:
+    """What was saved beside the tensors. None if the file is missing or cut."""
+    with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
+        return json.loads((file.metadata() or {}).get("info", "null"))
+    return None
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

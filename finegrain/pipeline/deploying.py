@@ -1,6 +1,7 @@
 """`export` and `predict`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -20,6 +21,7 @@ from finegrain.files.atomic import atomic_path
 from finegrain.files.documents import Document, Place, parse_override
 from finegrain.files.errors import Faults, InputError
 from finegrain.files.locations import PathLike, several
+from finegrain.files.locks import locked, using_cache
 from finegrain.files.pictures import PictureError, find_pictures, in_threads
 from finegrain.files.progress import log, progress
 from finegrain.files.settings import validate
@@ -27,18 +29,37 @@ from finegrain.files.stored import check_output, check_writable, read_info
 from finegrain.files.tables import write_csv
 from finegrain.measures.results import Run
 from finegrain.models.inputs import batch_size_for
-from finegrain.pipeline.evaluating import reopen, settings_in
+from finegrain.pipeline.evaluate_run import open_scorer
+from finegrain.pipeline.evaluating import reopen, stored_recipe
+from finegrain.pipeline.request import settings_in
+from finegrain.splits.relocation import relocated
 from finegrain.splits.tree import path_of
 
 
+@using_cache()
 def export(
-    run: PathLike, out: PathLike, *, onnx: bool = False, novel: str | None = None, accept: float | None = None
+    run: PathLike,
+    out: PathLike,
+    *,
+    onnx: bool = False,
+    novel: str | None = None,
+    accept: float | None = None,
+    data: PathLike | None = None,
 ) -> Path:
     """Write a run's detector. `novel` and `accept` replace those of the recipe's `detector` block."""
-    opened, folder, faults = Run.open(Path(run)), Path(out), Faults()
-    scorer, recipe = reopen(opened)
-    if recipe is None or scorer.model is None:
+    with locked(Path(run)), locked(Path(out)) if Path(out).resolve() != Path(run).resolve() else nullcontext():
+        return _export(Run.open(Path(run)), Path(out), onnx, novel, accept, data)
+
+
+def _export(
+    opened: Run, folder: Path, onnx: bool, novel: str | None, accept: float | None, data: PathLike | None
+) -> Path:
+    run, faults = opened.folder, Faults()
+    if "backbone" not in opened.info:
         raise InputError(f"{run}: finegrain did not train this run, so it lacks the model. Export a trained run.")
+    opened.split = relocated(opened.split, data)
+    recipe, (scorer, _) = stored_recipe(opened), open_scorer(opened, *reopen(opened))
+    assert scorer.model
     if opened.split.is_multi_label:
         raise InputError(
             f"{run}: a detector names a class or its ancestor, and this run is multi-label. Export another."
@@ -89,9 +110,17 @@ def _as_evaluated(run: Run, score: str) -> Any:
 
 
 def predict(
-    detector: PathLike, images: PathLike | Sequence[PathLike], out: PathLike | None = None, *, banner: int | None = None
+    detector: PathLike,
+    images: PathLike | Sequence[PathLike],
+    out: PathLike | None = None,
+    *,
+    banner: int | None = None,
+    skip_broken: bool = False,
 ) -> pd.DataFrame:
-    """Each image's verdict. `banner` rows are cut off its foot: by default, as many as in training."""
+    """Each image's verdict. `banner` rows are cut off its foot: by default, as many as in training.
+
+    A broken image gets a row with only its `error`. Unless `skip_broken`, it also raises, once `out` is written.
+    """
     faults, paths = Faults(), []
     for given in map(Path, several(images)):
         found = list(find_pictures(given)) if given.is_dir() else [given] if given.is_file() else []
@@ -107,28 +136,35 @@ def predict(
     if read_info(Path(detector), "detector").get("trained_on_boxes"):
         log.warning("%s learnt from objects cropped to their boxes. Give it crops like those.", detector)
 
-    def read(path: Path) -> NDArray[np.uint8] | None:
+    def read(path: Path) -> NDArray[np.uint8] | str:
         try:
             return loaded.pixels(path.read_bytes(), banner)
         except (PictureError, OSError) as error:
-            faults.add(f"{path}: the image is broken ({error}). Restore it, or move it away.")
-            return None
+            return str(error) or type(error).__name__
 
-    pictures, parts = in_threads(read, paths), []
+    pictures, parts, blank = in_threads(read, paths), [], np.zeros((*loaded.model.image_size, 3), np.uint8)
     with progress("Predicting", len(paths)) as advance:
         while batch := list(islice(pictures, batch_size_for(loaded.model.image_size, loaded.network.device))):
-            if not faults.found:
-                parts.append(loaded.judge([picture for picture in batch if picture is not None]))
+            errors = [picture if isinstance(picture, str) else "" for picture in batch]
+            parts.append(loaded.judge([blank if isinstance(p, str) else p for p in batch]).assign(error=errors))
             advance(len(batch))
-    faults.raise_any()
     if not parts:
         raise InputError("Name at least one image, or a folder of images.")
     table = pd.concat(parts, ignore_index=True)
     table.insert(0, "path", [str(path).encode(errors="backslashreplace").decode() for path in paths])
     table.insert(3, "answer", list(map(_in_words, table.itertuples())))
     table["lineage"] = table.lineage.map(path_of)
+    broken = table.error != ""
+    for column in table.columns[1:-1]:
+        table[column] = table[column].mask(broken, np.nan if table[column].dtype == float else "")
     if out is not None:
         write_csv(Path(out), table)
+    faults.add(*(f"{row.path}: the image is broken ({row.error})." for row in table[broken].itertuples()))
+    if faults.found and not skip_broken:
+        written = f"The other verdicts are in {out}. " * (out is not None)
+        raise InputError(*faults.found, f"{written}Restore the broken image(s), or pass --skip-broken.")
+    for fault in faults.found:
+        log.warning("%s", fault)
     return table
 
 

@@ -1,6 +1,7 @@
 """`metrics`: scores that were made elsewhere, as a run."""
 
 import math
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pandas as pd
 from finegrain.files.digests import digest
 from finegrain.files.errors import Faults, InputError, listed
 from finegrain.files.locations import PathLike
+from finegrain.files.locks import locked, using_cache
 from finegrain.files.progress import log
 from finegrain.files.stored import check_output
 from finegrain.files.tables import Table, column_key, read_table
@@ -25,6 +27,12 @@ _NOT_SCORES = {*LABEL_COLUMNS, "label", "attributes", "level", "group", "origin"
 """So that the manifest or a loaded dataset, with scores added, can be passed as it is."""
 
 
+_ROW_NUMBERS = re.compile(
+    r"index|idx|level_\d+|unnamed:_\d+(\.\d+)?|_index_level_\d+_|row(_?(id|n[or]|num(ber)?))?|\.{3}\d+"
+)
+"""As pandas, Arrow, polars and R name them. A manifest is sorted by set, so they would detect perfectly."""
+
+
 def metrics(
     scores: PathLike, split: PathLike | Split, out: PathLike, *, higher_is_known: bool = False, name: str | None = None
 ) -> Run:
@@ -32,7 +40,7 @@ def metrics(
     split, table, faults = load_split(split), read_table(Path(scores), ["id"]), Faults()
     wanted = evaluated_rows(split)
     rows = _rows_by_id(table, split, faults)
-    names = [column for column in table.header if column_key(column) not in _NOT_SCORES]
+    names = _score_columns(table)
     if not names:
         faults.add(f"{table.path}: there is no score. Add a column of numbers beside `id`.")
     # Validation images choose and calibrate, which scores from elsewhere need not do.
@@ -55,14 +63,33 @@ def metrics(
     for column in names:
         result[column] = (-1 if higher_is_known else 1) * wanted.id.map(values[column]).astype("float64")
     key = digest(split.fingerprint, values, predicted)
-    check_output(Path(out), "run", key)
     label = name or table.path.stem
-    run = Run.start(Path(out), split, {"key": key, "family": label, "name": label, "higher_is_known": higher_is_known})
-    run.write_scores(result)
-    run.update(finished=True, warnings=_backwards(run.metrics))
+    with using_cache(), locked(Path(out)):
+        check_output(Path(out), "run", key)
+        about = {"key": key, "family": label, "name": label, "higher_is_known": higher_is_known}
+        run = Run.start(Path(out), split, about)
+        run.write_scores(result)
+        run.update(finished=True, warnings=_backwards(run.metrics))
     for warning in run.warnings():
         log.warning("%s", warning)
     return run
+
+
+def _is_score(key: str) -> bool:
+    return bool(key) and key not in _NOT_SCORES and not _ROW_NUMBERS.fullmatch(key)
+
+
+def _score_columns(table: Table) -> list[str]:
+    def counts_rows(column: str) -> bool:
+        cells = [cells[column_key(column)] for _, cells in table.rows]
+        return cells[0].isdecimal() and all(cell == str(int(cells[0]) + row) for row, cell in enumerate(cells))
+
+    names = [column for column in table.header if _is_score(column_key(column))]
+    counters = list(filter(counts_rows, names))
+    scores = [name for name in names if name not in counters] or names
+    for name in counters:
+        log.warning("%s: '%s' only counts the rows%s.", table.path, name, ", and is left out" * (name not in scores))
+    return scores
 
 
 def _rows_by_id(table: Table, split: Split, faults: Faults) -> Rows:
@@ -82,7 +109,7 @@ def _rows_by_id(table: Table, split: Split, faults: Faults) -> Rows:
             strangers += [] if key in dropped else [(line, key)]
         elif key not in rows:
             rows[key] = (line, cells)
-        elif sets_of[key] == 1 or any(cells[c] != rows[key][1][c] for c in cells if c and c not in _NOT_SCORES):
+        elif sets_of[key] == 1 or any(cells[c] != rows[key][1][c] for c in cells if _is_score(c)):
             faults.add(f"{table.path}:{line}: the id '{key}' is repeated from line {rows[key][0]}. Keep one row.")
     if strangers:
         faults.add(

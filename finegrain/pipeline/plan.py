@@ -7,8 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from finegrain.detector.calibration import calibration_share, shortage, validation_roles
-from finegrain.files.digests import code_digest, digest
+from finegrain.detector.calibration import calibration_share, validation_roles
+from finegrain.files.digests import digest
+from finegrain.pipeline.keys import released_settings_key, settings_key
 from finegrain.pipeline.recipe import Recipe
 from finegrain.splits.manifest import Split
 from finegrain.splits.outliers import Pool
@@ -56,25 +57,38 @@ class Plan:
     @cached_property
     def family(self) -> str:
         """What the repeats of one recipe over seeds and draws have in common."""
-        return digest(self._settings_key, self.pool and self.pool.content, self.init and self.init.family)
-
-    @cached_property
-    def _settings_key(self) -> str:
-        recipe, outliers = self.recipe, self.recipe.outliers
-        train = recipe.train.dump("workers", "compile", "trackers")  # These change nothing, or only the rounding.
-        return digest(
-            [recipe.model.dump(), recipe.method.dump(), train, code_digest(recipe.method)],
-            [outliers.source.dump("root"), outliers.exclude] if outliers else None,
-            recipe.detector.calibration if self.chooses_on_val else None,
-            self.init and self.init._settings_key,
-        )
+        calibration = self.recipe.detector.calibration if self.chooses_on_val else None
+        return digest(self._settings_key, calibration, self.pool and self.pool.content, self.init and self.init.family)
 
     @cached_property
     def training_key(self) -> str:
         """Two plans with one key train the same weights."""
         pool, init = self.pool and self.pool.fingerprint, self.init and self.init.training_key
-        selection = self.split.manifest.id[self.roles[0]].tolist() if self.chooses_on_val else None
-        return digest(self._settings_key, self.recipe.seed, self.split.fingerprint, selection, pool, init)
+        return digest(
+            self._settings_key, self.recipe.seed, self.split.training_fingerprint, self._selection, pool, init
+        )
+
+    @cached_property
+    def _settings_key(self) -> str:
+        return settings_key(self.recipe, bool(self.init))
+
+    @property
+    def _selection(self) -> list[str] | None:
+        return self.split.manifest.id[self.roles[0]].tolist() if self.chooses_on_val else None
+
+    @cached_property
+    def _released_settings_key(self) -> str:
+        return released_settings_key(self.recipe, self.chooses_on_val, self.init and self.init._released_settings_key)
+
+    @property
+    def released_family(self) -> str:
+        init = self.init and self.init.released_family
+        return digest(self._released_settings_key, self.pool and self.pool.content, init)
+
+    def released_key(self, fingerprint: str) -> str:
+        """The key of run format 1, on a split with this fingerprint."""
+        pool, init = self.pool and self.pool.fingerprint, self.init and self.init.released_key(fingerprint)
+        return digest(self._released_settings_key, self.recipe.seed, fingerprint, self._selection, pool, init)
 
     def resolved(self) -> dict[str, Any]:
         """The recipe as a run stores it, which trains the same run again."""
@@ -88,9 +102,5 @@ class Plan:
         return head | data | {"init": init}
 
     def warnings(self) -> list[str]:
-        found = [
-            *(self.init.pool.warnings if self.init and self.init.pool else []),
-            *(self.pool.warnings if self.pool else []),
-        ]
-        too_few = not self.split.is_multi_label and shortage(int(self.roles[1].sum()), self.recipe.detector.accept)
-        return [*found, too_few] if too_few else found
+        pools = [plan.pool for plan in (self.init, self) if plan and plan.pool]
+        return [warning for pool in pools for warning in pool.warnings]

@@ -143,7 +143,7 @@ def _resolve(
     outliers = recipe.outliers if recipe.method.outlier_ratio else None
     if outliers:
         folder = data_folder(data, document.place("outliers", "root").file)
-        outliers = outliers.model_copy(update={"source": outliers.source.rooted(folder)})
+        outliers = outliers.model_copy(update={"source": outliers.source.found_in(folder, bool(data))})
     elif recipe.method.outlier_ratio and not document.data.get("outliers"):
         faults.add(
             f"{document.at('method')}: {recipe.method.name} trains on outliers, and the recipe names none. "

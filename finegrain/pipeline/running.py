@@ -4,15 +4,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from finegrain.detector.calibration import shortage
 from finegrain.files.documents import read_document
 from finegrain.files.errors import Faults, InputError, RunError
 from finegrain.files.locations import PathLike, find_yaml, several, shipped
+from finegrain.files.locks import using_cache
 from finegrain.files.progress import log
 from finegrain.files.settings import as_list
 from finegrain.files.stored import check_output, check_writable, holds
 from finegrain.measures.results import Run
 from finegrain.models import team
 from finegrain.pipeline.execution import execute
+from finegrain.pipeline.fitting import check_folder
 from finegrain.pipeline.plan import Plan
 from finegrain.pipeline.planner import plan_runs
 from finegrain.pipeline.reading import Overrides
@@ -24,6 +27,7 @@ from finegrain.reporting.page import write_report
 Repeats = int | str | Sequence[int] | None
 
 
+@using_cache()
 def check(files: PathLike | Sequence[PathLike], *, data: PathLike | None = None, set: Overrides = ()) -> str:
     """Validate recipes or hierarchies against their data and models, without training. Returns a summary."""
     faults, recipes, lines = Faults(), [], []
@@ -36,12 +40,14 @@ def check(files: PathLike | Sequence[PathLike], *, data: PathLike | None = None,
     plans = plan_runs(recipes, data, set, False, faults)
     faults.raise_any()
     for plan in plans:
-        for warning in (*plan.split.warnings, *plan.warnings()):
+        too_few = not plan.split.is_multi_label and shortage(int(plan.roles[1].sum()), plan.recipe.detector.accept)
+        for warning in (*plan.split.warnings, *plan.warnings(), *filter(None, [too_few])):
             log.warning("%s: %s", plan.recipe.name, warning)
     runs = [f"Ready to train: {', '.join(plan.folder_name for plan in plans)}"] if plans else []
     return "\n\n".join([*lines, *_summaries(plans), *runs])
 
 
+@using_cache()
 def train(
     recipe: PathLike, out: PathLike, *, data: PathLike | None = None, set: Overrides = (), download: bool = False
 ) -> Run:
@@ -54,12 +60,13 @@ def train(
             "recipe with one seed and one draw."
         )
     with faults.collect():
-        check_output(folder, "run", None if faults.found else plans[0].training_key)
+        check_folder(None if faults.found else plans[0], folder)
     faults.raise_any()
     log.info("%s\n", "\n".join(_summaries(plans)))
     return execute(plans[0], folder)
 
 
+@using_cache()
 def run(
     recipes: PathLike | Sequence[PathLike],
     out: PathLike,
@@ -91,7 +98,7 @@ def run(
         runner = one_by_one if slurm is None else slurm_runner(slurm, folder / "slurm")
     for place, plan in plans.items():
         with faults.collect():
-            check_output(place, "run", plan.training_key if is_sound else None)
+            check_folder(plan if is_sound else None, place)
     faults.raise_any()
     log.info("%s\n", "\n".join(_summaries(list(plans.values()))))
 

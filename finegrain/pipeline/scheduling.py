@@ -9,9 +9,8 @@ from finegrain.files.errors import InputError, RunError
 from finegrain.files.progress import log
 from finegrain.models import team
 from finegrain.pipeline.execution import execute, skip_finished
-from finegrain.pipeline.fitting import init_folder, init_network, needs_init
+from finegrain.pipeline.fitting import has_weights, init_folder, init_network, needs_init
 from finegrain.pipeline.plan import Plan
-from finegrain.training.saving import WEIGHTS
 
 
 @dataclass
@@ -59,7 +58,7 @@ def carry_out(plans: dict[Path, Plan], runner: Runner = one_by_one) -> dict[Path
         log.error("%s failed: %s", task.plan.folder_name, reason)
         if task.folder:
             failures[task.folder] = reason
-        if not (task.folder and (task.folder / WEIGHTS).is_file()):
+        if not (task.folder and has_weights(task.plan, task.folder)):
             untrained[task.plan.training_key] = reason
 
     for depth in sorted({task.plan.depth for task in tasks}):
@@ -80,7 +79,7 @@ def _with_inits(tasks: list[Task]) -> list[Task]:
     keys = {task.plan.training_key for task in tasks}
     for task in tasks:  # The list grows, as an init may have one too.
         init = task.plan.init
-        if init and init.training_key not in keys and task.awaits_init and not (init_folder(init) / WEIGHTS).is_file():
+        if init and init.training_key not in keys and task.awaits_init and not has_weights(init, init_folder(init)):
             keys.add(init.training_key)
             tasks.append(Task(init, None))
     return tasks

@@ -11,12 +11,14 @@ from finegrain.files.atomic import atomic_path
 from finegrain.files.digests import digest
 from finegrain.files.errors import Faults, InputError
 from finegrain.files.locations import PathLike, cache_folder, find_yaml
+from finegrain.files.locks import locked, using_cache
 from finegrain.files.pictures import Size, in_threads
 from finegrain.files.progress import log, progress
 from finegrain.files.stored import check_output, holds
 from finegrain.splits.build import build_split, survey
 from finegrain.splits.hierarchy import load_hierarchy
 from finegrain.splits.manifest import Split, read_picture
+from finegrain.splits.relocation import relocated
 from finegrain.splits.tree import Tree
 
 
@@ -33,6 +35,7 @@ def make_split(hierarchy: PathLike, data: PathLike | None, draw: int, download: 
     return made
 
 
+@using_cache()
 def split(
     hierarchy: PathLike, out: PathLike, *, data: PathLike | None = None, draw: int = 0, download: bool = False
 ) -> Split:
@@ -42,20 +45,25 @@ def split(
         check_output(Path(out), "split")
     with faults.collect():
         made = make_split(hierarchy, data, draw, download)
-        check_output(Path(out), "split", made.fingerprint)
     faults.raise_any()
-    made.save(Path(out))
+    with locked(Path(out)):
+        check_output(Path(out), "split", made.fingerprint)
+        made.save(Path(out))
     return made
 
 
-def load_split(split: PathLike | Split) -> Split:
-    """The split in a split's or a run's folder. It has `manifest`, `classes`, `fingerprint` and `summary()`."""
-    if isinstance(split, Split):
-        return split
-    return Split.load(Path(split, "split") if holds(Path(split), "run") else Path(split))
+def load_split(split: PathLike | Split, *, data: PathLike | None = None) -> Split:
+    """The split in a split's or a run's folder. It has `manifest`, `classes`, `fingerprint` and `summary()`.
+
+    `data` is the folder of its pictures, if they have moved.
+    """
+    if not isinstance(split, Split):
+        split = Split.load(Path(split, "split") if holds(Path(split), "run") else Path(split))
+    return relocated(split, data)
 
 
-def load_dataset(split: PathLike | Split, *, image_size: int | Size | None = None) -> Any:
+@using_cache()
+def load_dataset(split: PathLike | Split, *, image_size: int | Size | None = None, data: PathLike | None = None) -> Any:
     """A `datasets.DatasetDict` with one part per set: `id`, `image`, `label` (-1 unless known) and `lineage`.
 
     Banners and boxes are cropped. The pixels are kept losslessly in the cache, so `image_size` saves much space.
@@ -63,7 +71,7 @@ def load_dataset(split: PathLike | Split, *, image_size: int | Size | None = Non
     import datasets  # Slow to import, and little else needs it.
     import pyarrow as pa
 
-    split = load_split(split)
+    split = load_split(split, data=data)
     size = (image_size, image_size) if isinstance(image_size, int) else image_size
     if size is not None and min(size) < 1:
         raise InputError(f"image_size is {image_size}. Give a number of pixels, or a height and a width.")

@@ -8,6 +8,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from finegrain.files.atomic import atomic_path, write_text
+from finegrain.files.locations import PathLike
+from finegrain.files.locks import locked
 from finegrain.files.stored import holds, read_info, write_info
 from finegrain.files.version import __version__
 from finegrain.measures.results import Run
@@ -17,6 +19,7 @@ from finegrain.reporting.caveats import caveats
 from finegrain.reporting.formats import Table
 from finegrain.reporting.gallery import worst_mistakes
 from finegrain.reporting.study import Study, sort_into_studies
+from finegrain.splits.relocation import relocated
 
 
 def _sections(study: Study) -> Iterator[tuple[str, Iterable[Table | Chart]]]:
@@ -47,8 +50,17 @@ def _sections(study: Study) -> Iterator[tuple[str, Iterable[Table | Chart]]]:
     yield "Data", [tables.sets(study)]
 
 
-def write_report(runs: Sequence[Run], folder: Path, gallery: bool, notes: Sequence[str]) -> Path:
+def write_report(
+    runs: Sequence[Run], folder: Path, gallery: bool, notes: Sequence[str], data: PathLike | None = None
+) -> Path:
     studies = sort_into_studies(runs)
+    for entry in (entry for study in studies for entry in study.entries if gallery):
+        entry.first.split = relocated(entry.first.split, data)
+    with locked(folder):
+        return _write_folder(studies, folder, gallery, notes)
+
+
+def _write_folder(studies: Sequence[Study], folder: Path, gallery: bool, notes: Sequence[str]) -> Path:
     earlier = read_info(folder, "report").get("files", []) if holds(folder, "report") else []
     with atomic_path(folder) as scratch, paper_style():
         prefixes = [f"split{number + 1}_" if len(studies) > 1 else "" for number in range(len(studies))]

@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from finegrain.files.digests import digest
-from finegrain.measures.intervals import Drawn, Estimate, mean_over_draws, mean_over_seeds
+from finegrain.measures.intervals import Estimate
+from finegrain.measures.pooling import MIN_NODES, mean_over_draws, mean_over_seeds
 from finegrain.measures.results import Run
-from finegrain.measures.table import MIN_NODES, Comparisons, Key, score_names
+from finegrain.measures.table import Comparisons, Key, score_names
 from finegrain.sources.base import Lineage
 from finegrain.splits.manifest import Split
 
@@ -39,23 +40,20 @@ class Measured:
         return self.estimates.get(Key((score or self.headline) if pair[1] else "", *pair, metric))
 
 
-def drawn_in(runs: Iterable[Run], pair: Pair) -> Drawn | None:
-    """None unless a side of the pair is held out, and has enough nodes over the draws to sample."""
-    side, nodes, classes = int(pair[0] != "semantic"), set[Lineage](), []
+def held_out_nodes(runs: Iterable[Run], pair: Pair) -> int:
+    """How many different nodes the runs hold out on a side of the pair."""
+    name, nodes = "semantic" if "semantic" in pair else pair[1], set[Lineage]()
     for manifest in {run.info["draw"]: run.split.manifest for run in runs}.values():
-        rows = manifest[(manifest.role == "holdout") & ((manifest.set == pair[side]) | (pair[side] == "semantic"))]
+        rows = manifest[(manifest.role == "holdout") & ((manifest.set == name) | (name == "semantic"))]
         nodes |= {lineage[:level] for lineage, level in set(zip(rows.lineage, rows.level, strict=True))}
-        classes.append(set(rows.lineage))
-    if len(nodes) < MIN_NODES:
-        return None
-    return Drawn(side, len(nodes), len(set().union(*classes)) * len(classes) / sum(map(len, classes)))
+    return len(nodes)
 
 
-def pooled(estimates: Iterable[tuple[Run, Estimate]], drawn: Drawn | None = None) -> Estimate | None:
+def pooled(estimates: Iterable[tuple[Run, Estimate]]) -> Estimate | None:
     by_draw = defaultdict(list)
     for run, estimate in estimates:
         by_draw[run.info["fingerprint"], run.info["draw"]].append(estimate)
-    return mean_over_draws([mean_over_seeds(seeds) for seeds in by_draw.values()], drawn) if by_draw else None
+    return mean_over_draws([mean_over_seeds(seeds) for seeds in by_draw.values()]) if by_draw else None
 
 
 def _settings(run: Run, score: str) -> Any:
@@ -70,7 +68,7 @@ class Entry:
     number: int
     """It picks the colour and the marker."""
     repeats: list[Measured]
-    _drawn: dict[Pair, Drawn | None] = field(default_factory=dict)
+    _nodes: dict[Pair, int] = field(default_factory=dict)
 
     @property
     def first(self) -> Run:
@@ -96,15 +94,15 @@ class Entry:
     def draws(self) -> set[int]:
         return {repeat.run.info["draw"] for repeat in self.repeats}
 
-    def drawn(self, pair: Pair) -> Drawn | None:
-        if pair not in self._drawn:
-            self._drawn[pair] = drawn_in((repeat.run for repeat in self.repeats), pair)
-        return self._drawn[pair]
+    def nodes(self, pair: Pair) -> int:
+        if pair not in self._nodes:
+            self._nodes[pair] = held_out_nodes((repeat.run for repeat in self.repeats), pair)
+        return self._nodes[pair]
 
     def get(self, pair: Pair, metric: str, score: str | None = None) -> Estimate | None:
         found = [(repeat.run, estimate) for repeat in self.repeats if (estimate := repeat.get(pair, metric, score))]
         is_shared = len(found) == len(self.repeats) and (not score or score in self.scores)
-        return pooled(found, self.drawn(pair)) if is_shared else None
+        return pooled(found) if is_shared else None
 
     def partners(self, other: "Entry") -> list[tuple[Measured, Measured]]:
         """The repeats of both on one split: those of equal seeds, or else in their order."""
@@ -120,7 +118,7 @@ class Entry:
     def difference(self, other: "Entry", pair: Pair, metric: str) -> Estimate | None:
         sides = ((a.run, a.get(pair, metric), b.get(pair, metric)) for a, b in self.partners(other))
         gains = [(run, mine - theirs) for run, mine, theirs in sides if mine and theirs]
-        return pooled(gains, drawn_in((run for run, _ in gains), pair))
+        return pooled(gains)
 
 
 @dataclass
@@ -172,24 +170,26 @@ class Study:
 
     def unit(self, entry: Entry, pair: Pair) -> tuple[str, int]:
         """What the entry's interval samples, and how many."""
-        if drawn := entry.drawn(pair):
-            return "node", drawn.nodes
+        if entry.nodes(pair) >= MIN_NODES:
+            return "node", entry.nodes(pair)
         sample = entry.repeats[0].comparisons.sampled(Key("", *pair, ""))
         return sample.unit, sample.count
 
     def is_narrow(self, entry: Entry, pair: Pair) -> bool:
         """Whether the interval is over the images of one or two held-out nodes, and holds for those alone."""
         is_held_out = "semantic" in pair or pair in self.levels
-        return is_held_out and not entry.drawn(pair)
+        return is_held_out and entry.nodes(pair) < MIN_NODES
 
 
 def sort_into_studies(runs: Sequence[Run]) -> list[Study]:
     protocols: dict[str, str] = {}
     grouped: dict[str, dict[tuple[str, str], dict[Any, Run]]] = defaultdict(lambda: defaultdict(dict))
+    renamed = {run.info.get("released_family"): run.info["family"] for run in runs}
     for run in runs:
+        family = run.info["family"] if "training" in run.info else renamed.get(run.info["family"], run.info["family"])
         protocol = protocols.setdefault(run.info["fingerprint"], run.split.protocol)
         lead = score_names(run.scores)[0]
-        repeats = grouped[protocol][run.info["name"], digest(run.info["family"], lead, _settings(run, lead))]
+        repeats = grouped[protocol][run.info["name"], digest(family, lead, _settings(run, lead))]
         # A copy of a run is no repeat, and another run in the same place is another entry.
         if repeats.setdefault((run.info["draw"], run.info.get("seed", 0)), run).info["key"] != run.info["key"]:
             grouped[protocol][run.info["name"], run.info["key"]][0] = run

@@ -96,6 +96,10 @@ class Score(Settings):
         lacking = [NEEDS.get(need, need) for need in self.reads if need not in offer.provides]
         return f"it needs {' and '.join(lacking)}" if lacking else None
 
+    def revision(self) -> str | None:
+        """Changes when something beside the settings makes stored values stale, such as a correction."""
+        return None
+
     def fit(self, known: Known) -> State:
         return {}
 

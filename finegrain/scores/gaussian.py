@@ -39,6 +39,13 @@ def whitening(residuals: Tensor, shrinkage: float | None) -> Tensor:
     return directions[:, kept] / variances[kept].sqrt()
 
 
+def unit_scale(std: Tensor) -> Tensor:
+    """1 / std. A channel that is all but dead in training would blow up on the first image that wakes it."""
+    is_live = std > 1e-12 * std.max()
+    floor = 0.1 * std[is_live].quantile(0.75) if is_live.any() else 1.0
+    return torch.where(is_live, 1 / std.clamp_min(floor), 0)
+
+
 def nearest_mean(features: Tensor, state: State) -> Tensor:
     points, means = (features - state["centre"]) @ state["transform"], state["means"]
     distances = points.square().sum(dim=1, keepdim=True) - 2 * points @ means.T + means.square().sum(dim=1)
@@ -98,10 +105,13 @@ class Discriminant(Mahalanobis):
     name: str = "discriminant"
     shrinkage: Shrinkage | None = 0.2
 
+    def revision(self) -> str | None:
+        return "2"
+
     def fit(self, known: Known) -> State:
         features = known.train.features
         centre, std = features.mean(dim=0), features.std(dim=0, correction=0)
-        scale = torch.where(std > 1e-12 * std.max(), 1 / std, 0)
+        scale = unit_scale(std)
         means, residuals = class_means((features - centre) * scale, known.train_labels)
         whiten = whitening(residuals, self.shrinkage)
         whitened = means @ whiten

@@ -10,7 +10,7 @@ from finegrain.scores.gaussian import too_wide_for_covariance
 
 
 def _length(vectors: Tensor) -> Tensor:
-    return vectors.square().sum(dim=1).sqrt()
+    return vectors.square().sum(dim=1).sqrt().clamp_min(1e-30)
 
 
 class VirtualLogit(Score):
@@ -29,11 +29,18 @@ class VirtualLogit(Score):
             return f"`dimensions` must be below the {offer.width} features and the {offer.train_images} training images"
         return super().refusal(offer)
 
+    def revision(self) -> str | None:
+        return "2"
+
     def fit(self, known: Known) -> State:
         origin = -torch.linalg.pinv(known.head["weight"], rtol=1e-6) @ known.head["bias"]
         shifted = known.train.features - origin
+        powers, directions = torch.linalg.eigh(shifted.T @ shifted)
+        rank = int((powers > 1e-12 * powers.max()).sum())
         dimensions = self.dimensions or max(1, min(256, min(shifted.shape) // 2))
-        rest = torch.linalg.eigh(shifted.T @ shifted).eigenvectors[:, :-dimensions]
+        if dimensions >= rank or (not self.dimensions and dimensions > 0.75 * rank):
+            dimensions = max(1, rank // 2)  # Dead channels would leave nothing over to measure.
+        rest = directions[:, :-dimensions]
         top_logit = head_logits(known.train.features, known.head).amax(dim=1).mean()
         return known.head | {"origin": origin, "rest": rest, "alpha": top_logit / _length(shifted @ rest).mean()}
 
@@ -51,7 +58,9 @@ class BoundaryDistance(Score):
 
     def fit(self, known: Known) -> State:
         weight = known.head["weight"]
-        gaps = torch.cdist(weight, weight, compute_mode="donot_use_mm_for_euclid_dist").fill_diagonal_(1)
+        gaps = (
+            torch.cdist(weight, weight, compute_mode="donot_use_mm_for_euclid_dist").fill_diagonal_(1).clamp_min(1e-30)
+        )
         return known.head | {"gaps": gaps, "mean": known.train.features.mean(dim=0)}
 
     def compute(self, outputs: Outputs, state: State) -> Tensor:

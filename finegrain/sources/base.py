@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 from unicodedata import normalize
 
-from finegrain.files.digests import digest_bytes
+from finegrain.files.digests import digest_bytes, file_stamp
 from finegrain.files.errors import InputError
 from finegrain.files.pictures import Box
 from finegrain.files.settings import Settings
@@ -84,6 +84,20 @@ class Source(Settings):
         """This source with its relative paths taken from `folder`."""
         return self
 
+    def places_under(self, folder: Path) -> list[Self]:
+        """This source at each place where its root may lie if it has moved to `folder`, the likeliest first."""
+        parts = root.parts[1:] if (root := getattr(self, "root", None)) else ()
+        roots = (folder.joinpath(*parts[start:]) for start in range(len(parts) + 1) if parts)
+        settings = {name: getattr(self, name) for name in type(self).model_fields}
+        return [self.model_construct(**settings | {"root": root}) for root in roots if root.exists()]
+
+    def found_in(self, folder: Path, is_given: bool) -> Self:
+        """`rooted`. Where the absolute root of a stored file is gone, a folder that the user gave is searched."""
+        root = getattr(self, "root", None)
+        is_gone = is_given and root and root.is_absolute() and not root.exists()
+        moved = [place for place in self.places_under(folder) if place.dump()["root"] != str(folder)] if is_gone else []
+        return moved[0] if moved else self.rooted(folder)
+
     def download(self) -> None:
         """Fetch the data if it is missing and the layout has a public archive."""
 
@@ -109,9 +123,7 @@ class FileSource(Source):
         return self.root / next((spelling for spelling in spellings if (self.root / spelling).exists()), path)
 
     def stamp(self, path: str) -> str:
-        file = self._spelt(path)
-        status = file.stat()
-        return f"{file}|{status.st_size}|{status.st_mtime_ns}|{status.st_ctime_ns}"
+        return file_stamp(self._spelt(path))
 
     def locate(self, path: str) -> str:
         return str(self.root / path)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from finegrain.files.errors import Faults, InputError
 from finegrain.files.pictures import Box
+from finegrain.files.settings import Encoding
 from finegrain.files.tables import Table, column_key, read_table
 from finegrain.files.text import clean_name
 from finegrain.sources.base import PARTITION_NAMES, FileSource, Record, pixel_box
@@ -20,12 +21,13 @@ class LabelTable(FileSource):
     kind: str = "table"
     root: Path = Path()
     file: Path
+    encoding: Encoding | None = None
 
     def _table(self, *required: str) -> Table:
         file = self.root / self.file.expanduser()
         if not file.is_file():
             raise self.absent(f"the table {self.file}, with a column `path` and one column per level")
-        return read_table(file, ["path", *required])
+        return read_table(file, ["path", *required], self.encoding)
 
     def attribute_records(self, at: str) -> tuple[list[str], list[Record]]:
         """Each column that is not otherwise spoken for is an attribute."""

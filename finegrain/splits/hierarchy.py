@@ -137,11 +137,12 @@ def load_hierarchy(path: Path, data: PathLike | None, faults: Faults) -> Hierarc
     for name in hierarchy.holdout_sets.keys() & hierarchy.true_ood.keys():
         faults.add(f"{document.at('true_ood', name)}: a hold-out set has this name too. Rename one.")
     true_ood = {
-        name: ood.rooted(folder) if isinstance(ood, Source) else ood for name, ood in hierarchy.true_ood.items()
+        name: ood.found_in(folder, bool(data)) if isinstance(ood, Source) else ood
+        for name, ood in hierarchy.true_ood.items()
     }
     resolved = {
         "name": hierarchy.name or path.stem,
-        "source": hierarchy.source.rooted(folder),
+        "source": hierarchy.source.found_in(folder, bool(data)),
         "levels": levels,
         "holdout": by_level(hierarchy.holdout, "holdout"),
         "tuning": by_level(hierarchy.tuning, "tuning"),

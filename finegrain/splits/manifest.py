@@ -46,7 +46,10 @@ def read_picture(row: Any, sources: Mapping[str, Source], size: Size | None) -> 
             raise PictureError("it changed after the split was made")
         return decode(content, size, row.box, source.banner)
     except (PictureError, OSError) as error:
-        raise InputError(f"{source.locate(row.path)}: cannot be used ({error}). Restore it, or split again.") from error
+        raise InputError(
+            f"{source.locate(row.path)}: cannot be used ({error}). If the data has moved, pass its folder as --data. "
+            "Otherwise restore it, or split again."
+        ) from error
 
 
 def fingerprint_of(manifest: pd.DataFrame) -> str:
@@ -69,6 +72,13 @@ class Split:
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint_of(self.manifest)
+
+    @cached_property
+    def training_fingerprint(self) -> str:
+        """Of the images that a model learns from and is validated on, in their order."""
+        seen = self.manifest[self.manifest.set.isin(["train", "val"])]
+        columns = ("set", "lineage", "box", "digest", *["attributes"] * ("attributes" in seen))
+        return digest([seen[column].tolist() for column in columns], self.classes, self.hierarchy.source.banner)
 
     @property
     def is_multi_label(self) -> bool:
@@ -136,6 +146,14 @@ class Split:
             write_info(
                 scratch, "split", info | {"draw": self.draw, "protocol": self.protocol, "warnings": self.warnings}
             )
+
+    def is_saved_in(self, folder: Path) -> bool:
+        try:
+            stored, counts = Split.load(folder), (folder / "sets.csv").read_bytes()
+        except (InputError, OSError):
+            return False
+        mine, theirs = ((s.fingerprint, s.hierarchy.dump(), s.manifest.path.tolist(), s.draw) for s in (self, stored))
+        return mine == theirs and counts.count(b"\n") > self.manifest.set.nunique()
 
     @staticmethod
     def load(folder: Path) -> "Split":

@@ -2,21 +2,28 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+from torch import Tensor
 
 from finegrain.files.errors import InputError
+from finegrain.measures.results import WEIGHTS
 from finegrain.methods.base import Method
+from finegrain.models import huggingface
 from finegrain.models.blueprint import Blueprint
 from finegrain.models.network import Network
 from finegrain.models.settings import ModelSettings
-from finegrain.models.weights import load_tensors, save_tensors
+from finegrain.models.weights import load_tensors, prefixed, save_tensors, under
 from finegrain.sources.base import Lineage
 from finegrain.training.devices import on_device, seeded
 
-WEIGHTS = "model.safetensors"
 
-
-def save_network(folder: Path, network: Network) -> None:
-    save_tensors(folder / WEIGHTS, network.state_dict(), network.architecture())
+def save_network(folder: Path, network: Network, training: dict[str, Any] | None = None) -> None:
+    """`training` says how the weights came about, so that the rest of a run can be made again from them."""
+    tensors = dict(network.state_dict())
+    for prefix, transformer in _transformers(network):
+        tensors = _with_part(tensors, prefix, transformer.to_checkpoint())
+    save_tensors(folder / WEIGHTS, tensors, network.architecture() | {"training": training})
 
 
 def load_network(
@@ -26,9 +33,29 @@ def load_network(
     try:
         with seeded(0):
             network = method.network(Blueprint(model, classes, architecture, is_multi_label=is_multi_label))
+            for prefix, transformer in _transformers(network):
+                tensors = _with_part(tensors, prefix, transformer.from_checkpoint(under(prefix, tensors)))
         network.load_state_dict(tensors)
-    except (RuntimeError, KeyError, TypeError) as error:
+    except (RuntimeError, KeyError, TypeError, AttributeError, InputError) as error:
+        written = (architecture or {}).get("backbone", {}).get("transformers_version")
+        if written and written != (installed := huggingface.library().__version__):
+            raise InputError(
+                f"{folder / WEIGHTS}: transformers {written} wrote these weights, and {installed} cannot "
+                f"read them. Run: pip install transformers=={written}"
+            ) from error
+        if isinstance(error, InputError):
+            raise
         raise InputError(
             f"{folder / WEIGHTS}: these weights do not fit the settings beside them. Restore both."
         ) from error
     return on_device(network).eval()
+
+
+def _transformers(network: Network) -> list[tuple[str, huggingface.Transformer]]:
+    """Each with the prefix of its weights. One that has grown branches is no longer a model of that library."""
+    found = [(f"{name}.model", m) for name, m in network.named_modules() if isinstance(m, huggingface.Transformer)]
+    return [] if getattr(network, "stages", None) else found
+
+
+def _with_part(tensors: dict[str, Tensor], prefix: str, part: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: t for name, t in tensors.items() if not name.startswith(f"{prefix}.")} | prefixed(prefix, part)

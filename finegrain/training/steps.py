@@ -16,15 +16,19 @@ from finegrain.training.optimizers import weight_penalty
 from finegrain.training.settings import TrainSettings
 
 
+def precision_of(settings: TrainSettings, network: Network) -> str:
+    if settings.precision != "auto":
+        return settings.precision
+    has_bf16 = network.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bf16" if has_bf16 and not network.frozen_trunk() else "fp32"
+
+
 def take_step(
     method: Method, settings: TrainSettings, network: Network, optimizer: Optimizer, batch: Batch, seed: tuple[int, ...]
 ) -> dict[str, Tensor]:
     """Returns the named losses."""
     device = batch.images.device
-    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    is_mixed = settings.precision == "bf16" or (
-        settings.precision == "auto" and has_bf16 and not network.frozen_trunk()
-    )
+    is_mixed = precision_of(settings, network) == "bf16"
     terms: dict[str, Tensor] = {}
 
     def backward() -> Tensor:

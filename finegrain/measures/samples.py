@@ -1,0 +1,73 @@
+"""The images behind a number, and the units that they were sampled in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from finegrain.files.digests import digest
+from finegrain.measures.intervals import IMAGE_BLOCKS, Estimate, Floats, Nodes, image_blocks
+from finegrain.measures.pooling import MIN_NODES
+from finegrain.sources.base import Lineage
+
+_MAX_NODES = 128
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some rows of a table of images."""
+
+    rows: NDArray[np.intp]
+    units: NDArray[np.intp]
+    """The unit that each row is left out with."""
+    unit: str
+    count: int
+    nodes: tuple[Lineage, ...]
+    """The held-out nodes, if the rows are held out."""
+    node_of: NDArray[np.intp]
+
+    @staticmethod
+    def of(part: pd.DataFrame) -> "Sample":
+        """From manifest rows, whose index gives their places."""
+        rows, own = (
+            part.index.to_numpy(),
+            [lineage[:level] for lineage, level in zip(part.lineage, part.level, strict=True)],
+        )
+        count = len(set(own))
+        if count > _MAX_NODES:  # Blocks of whole nodes, which are the same in every draw, tell as much far sooner.
+            block = {node: (str(int(digest(node), 16) % IMAGE_BLOCKS),) for node in set(own)}
+            own = [block[node] for node in own]
+        numbers = {node: number for number, node in enumerate(sorted(set(own)))}
+        nodes, node_of = tuple(numbers) if all(numbers) else (), np.array([numbers[node] for node in own])
+        if count >= MIN_NODES:
+            return Sample(rows, node_of, "node", count, nodes, node_of)
+        keys = [f"group {group}" if group else f"image {key}" for group, key in zip(part.group, part.id, strict=True)]
+        count = len(set(keys))
+        return Sample(rows, image_blocks(keys), "image" if count == len(keys) else "group", count, nodes, node_of)
+
+    @property
+    def needs_node_pass(self) -> bool:
+        """Whether its units are images, and leaving out its nodes takes a second measurement."""
+        return self.unit != "node" and len(self.nodes) > 1
+
+    def with_nodes(self, estimate: Estimate, side: int, by_node: Estimate) -> Estimate:
+        """The estimate, ready for pooling over draws. `by_node` is the same with nodes for units on that side."""
+        if not self.nodes:
+            return estimate
+        left_out: Floats = by_node.left_out[side] if len(self.nodes) > 1 else np.array([estimate.value])
+        shares = np.bincount(self.node_of) / len(self.node_of)
+        return replace(estimate, nodes=Nodes(side, self.nodes, shares, left_out))
+
+    def mean(self, values: Sequence[float] | NDArray[np.generic]) -> Estimate:
+        """Of one value per row."""
+        values = np.asarray(values, dtype=np.float64)
+
+        def measure(units: NDArray[np.intp]) -> Estimate:
+            sums, counts = np.bincount(units, values), np.bincount(units)
+            is_unit = (counts > 0) & (counts < len(units))
+            left_out = (sums.sum() - sums[is_unit]) / (len(units) - counts[is_unit])
+            return Estimate(float(values.mean()), (left_out,), len(units))
+
+        return self.with_nodes(measure(self.units), 0, measure(self.node_of))
