@@ -18,10 +18,10 @@ from torch.nn.functional import cross_entropy, one_hot
 from torch.utils.data import DataLoader, RandomSampler
 from torchvision.models import resnet18
 
+from finegrain.compute.devices import on_device
 from finegrain.images.batches import Batch
-from finegrain.models.blueprint import Blueprint
-from finegrain.pipeline.plan import Plan
-from finegrain.training.devices import on_device
+from finegrain.models.build import Blueprint
+from finegrain.planning.plan import Plan
 from finegrain.training.loop import train_network
 from finegrain.training.optimizers import build_optimizer
 

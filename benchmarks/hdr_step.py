@@ -6,10 +6,10 @@ from itertools import count
 import torch
 from timing import median_times
 
+from finegrain.compute import distributed
 from finegrain.images.batches import Batch
 from finegrain.methods import METHODS
-from finegrain.models import team
-from finegrain.models.blueprint import Blueprint
+from finegrain.models.build import Blueprint
 from finegrain.models.settings import ModelSettings
 from finegrain.training.optimizers import build_optimizer
 from finegrain.training.settings import TrainSettings
@@ -19,7 +19,7 @@ CLASSES = 13
 
 
 def stepper(members: int, batch_size: int) -> Callable[[], object]:
-    method, train, device = METHODS.parse({"name": "hdr", "members": members}), TrainSettings(), team.device()
+    method, train, device = METHODS.parse({"name": "hdr", "members": members}), TrainSettings(), distributed.device()
     settings = ModelSettings(backbone="vit_small_patch16_224", pretrained=False, freeze="all")
     network = method.build(Blueprint(settings, [(str(label),) for label in range(CLASSES)])).to(device)
     features = torch.randn(batch_size, 384, device=device)

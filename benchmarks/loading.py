@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 from finegrain.images.augment import Augmenter
 from finegrain.images.batches import TrainingBatches
 from finegrain.images.store import stored_images
-from finegrain.models.backbones import Normalise
+from finegrain.models.backbones.base import Normalise
 
 SIZE = (224, 224)
 

@@ -14,11 +14,11 @@ from torchvision.datasets.folder import pil_loader
 from torchvision.io import decode_image
 from torchvision.transforms import v2
 
-from finegrain.files.errors import Faults
-from finegrain.files.launch import usable_cores
 from finegrain.images.augment import default_steps
-from finegrain.pipeline.plan import Plan
-from finegrain.pipeline.planner import plan_runs
+from finegrain.planning.plan import Plan
+from finegrain.planning.planner import plan_runs
+from finegrain.runtime.errors import Faults
+from finegrain.runtime.launch import usable_cores
 
 DECODERS: list[Callable[[str], Any]] = [pil_loader, partial(decode_image, mode="RGB")]
 Loader = Callable[..., DataLoader[Any]]

@@ -13,13 +13,13 @@ from PIL import Image
 from timing import empty_cache, one_core
 
 import finegrain
-from finegrain.evaluation.scorer import Fitted
+from finegrain.compute.large_tensors import in_chunks
 from finegrain.files.pictures import decode, find_pictures
 from finegrain.images.store import stored_images
-from finegrain.models.network import Outputs
-from finegrain.models.spill import in_chunks
+from finegrain.models.outputs import Outputs
 from finegrain.scores import SCORES
-from finegrain.scores.base import Known
+from finegrain.scores.base import FitData
+from finegrain.scores.fitted import Fitted
 
 COUNTS, SIDE, WIDTH = (20_000, 200_000), 48, 1024
 HIERARCHY = """source: {kind: folder, root: photos}
@@ -50,7 +50,7 @@ def store(folder: Path, count: int) -> None:
 def search(folder: Path, count: int) -> None:
     features = in_chunks(lambda rows: torch.randn(len(range(count)[rows]), WIDTH).double(), count)
     train, labels, score = Outputs(features=features), torch.arange(count) % 1000, SCORES.parse("knn")
-    Fitted(score, score.fit(Known(train, labels, train, labels, [], {})))(train.rows(slice(256)))
+    Fitted(score, score.fit(FitData(train, labels, train, labels, [], {})))(train.rows(slice(256)))
 
 
 def measure(work: Callable[[Path, int], None], folder: Path, count: int) -> str:

@@ -13,17 +13,16 @@ from sample import Jpegs, best_settings, files_of, plans_of
 from timing import Result, empty_cache, seconds
 from torch.utils.data import DataLoader
 
+from finegrain.compute.devices import on_device
+from finegrain.evaluation.outputs import SavedOutputs
 from finegrain.evaluation.predictions import predictions
-from finegrain.evaluation.saved import SavedOutputs
 from finegrain.evaluation.scorer import Scorer
 from finegrain.images.store import stored_images
-from finegrain.measures.table import Comparisons
-from finegrain.models.blueprint import Blueprint
-from finegrain.models.folding import batch_norm_folded
-from finegrain.models.inputs import batch_size_for
-from finegrain.pipeline.plan import Plan
+from finegrain.inference.inputs import batch_size_for
+from finegrain.models.build import Blueprint
+from finegrain.planning.plan import Plan
+from finegrain.runs.comparisons import Comparisons
 from finegrain.scores import SCORES
-from finegrain.training.devices import on_device
 
 
 def scoring(data: Path) -> Iterator[Result]:
@@ -35,7 +34,7 @@ def scoring(data: Path) -> Iterator[Result]:
     def all_scores() -> None:
         scorers.append(scorer := Scorer(split, SavedOutputs.compute(network, split, model), plan.roles[0], None))
         for score in map(SCORES.parse, SCORES):
-            if not score.refusal(scorer.offer):
+            if not score.refusal(scorer.capabilities):
                 columns[score.name] = scorer.column(scorer.fit(score))
 
     def all_metrics() -> None:

@@ -10,9 +10,8 @@ from timing import median_times, seconds
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from finegrain.models.blueprint import Blueprint
-from finegrain.models.folding import batch_norm_folded
-from finegrain.models.network import Classifier
+from finegrain.models.build import Blueprint
+from finegrain.models.heads.linear import Classifier
 from finegrain.models.settings import ModelSettings
 
 IMAGES, LABELS = torch.rand(32, 96, 144, 3).permute(0, 3, 1, 2), torch.arange(32) % 13

@@ -15,10 +15,10 @@ SKETCH_SIZE = 115_000
 def peak_of_fit(rank: int) -> float:
     import torch
 
-    from finegrain.models.blueprint import Blueprint
+    from finegrain.models.build import Blueprint
     from finegrain.models.settings import ModelSettings
-    from finegrain.scores.curvature import SketchedLanczos
-    from finegrain.scores.linearised import Linearised
+    from finegrain.scores.curvature.linearised import Linearised
+    from finegrain.scores.curvature.scores import SketchedLanczos
 
     torch.manual_seed(0)
     settings = ModelSettings.model_validate({"backbone": "van_tiny", "image_size": 32})

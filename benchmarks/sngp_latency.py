@@ -6,10 +6,10 @@ import torch
 from timing import median_times
 from torch import Tensor
 
-from finegrain.models.blueprint import Blueprint
+from finegrain.compute.devices import on_device
+from finegrain.models.build import Blueprint
 from finegrain.models.network import Network
 from finegrain.models.settings import ModelSettings
-from finegrain.training.devices import on_device
 
 
 def classifier(head: str) -> Network:

@@ -10,7 +10,7 @@ from loading import loading
 from overheads import metrics, repeats, startup
 from scoring import scoring
 
-from finegrain.pipeline.fitting import environment
+from finegrain.compute.environment import environment
 
 PARTS = {part.__name__: part for part in (loading, epochs, scoring, repeats, metrics, startup)}
 

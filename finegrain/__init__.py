@@ -6,41 +6,37 @@ The names in `__all__` are the public interface. Each is imported when it is fir
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from finegrain.files.errors import InputError, RunError
-from finegrain.files.version import __version__
+from finegrain.runtime.errors import InputError, RunError
+from finegrain.runtime.version import __version__
 
 if TYPE_CHECKING:
+    from finegrain.api.cache import cache
+    from finegrain.api.check import check
+    from finegrain.api.evaluate import evaluate
+    from finegrain.api.evaluate_model import evaluate_model
+    from finegrain.api.export import export
+    from finegrain.api.init import init
+    from finegrain.api.list import list as list
+    from finegrain.api.metrics import metrics
+    from finegrain.api.predict import predict
+    from finegrain.api.report import report
+    from finegrain.api.run import run
+    from finegrain.api.schema import schema
+    from finegrain.api.split import load_dataset, load_split, split
+    from finegrain.api.train import train
     from finegrain.methods import register_method
     from finegrain.methods.base import Method
-    from finegrain.pipeline.caching import cache
-    from finegrain.pipeline.deploying import export, predict
-    from finegrain.pipeline.evaluating import evaluate, evaluate_model
-    from finegrain.pipeline.importing import metrics
-    from finegrain.pipeline.reports import report
-    from finegrain.pipeline.running import check, run, train
-    from finegrain.pipeline.schemas import schema
-    from finegrain.pipeline.shelves import list as list
-    from finegrain.pipeline.splitting import load_dataset, load_split, split
-    from finegrain.pipeline.starting import init
     from finegrain.scores import register_score
     from finegrain.scores.base import Score
 
 _HOMES = {
     "methods": ["register_method"],
     "methods.base": ["Method"],
-    "pipeline.caching": ["cache"],
-    "pipeline.deploying": ["export", "predict"],
-    "pipeline.evaluating": ["evaluate", "evaluate_model"],
-    "pipeline.importing": ["metrics"],
-    "pipeline.reports": ["report"],
-    "pipeline.running": ["check", "run", "train"],
-    "pipeline.schemas": ["schema"],
-    "pipeline.shelves": ["list"],
-    "pipeline.splitting": ["load_dataset", "load_split", "split"],
-    "pipeline.starting": ["init"],
     "scores": ["register_score"],
     "scores.base": ["Score"],
+    "api.split": ["load_dataset", "load_split"],
 }
+"""Any other function is in the file of `api` that has its name."""
 
 # `list` is public too, but a star import would hide Python's own.
 __all__ = [
@@ -51,10 +47,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"finegrain.{home}"), name)
-    raise AttributeError(f"module 'finegrain' has no attribute '{name}'")
+    if name not in __dir__():
+        raise AttributeError(f"module 'finegrain' has no attribute '{name}'")
+    home = next((home for home, names in _HOMES.items() if name in names), f"api.{name}")
+    return getattr(import_module(f"finegrain.{home}"), name)
 
 
 def __dir__() -> Any:

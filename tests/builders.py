@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 
 import finegrain
+from finegrain.compute.tensor_files import load_tensors
 from finegrain.images.batches import Batch
-from finegrain.models.blueprint import Blueprint
+from finegrain.models.build import Blueprint
 from finegrain.models.settings import ModelSettings
-from finegrain.models.weights import load_tensors
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT.parent / "shared" / "data"

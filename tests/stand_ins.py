@@ -6,7 +6,7 @@ import numpy as np
 from builders import ROOT, photo_folder, picture, write
 from PIL import Image
 
-from finegrain.files.documents import read_document
+from finegrain.files.yaml import read_document
 from finegrain.sources.ship_tree import NAMES, TYPES
 
 

@@ -6,8 +6,8 @@ from builders import faults_of, tiny_recipe
 from torch import nn
 
 import finegrain
+from finegrain.execution.reopen import reopen
 from finegrain.methods import METHODS
-from finegrain.pipeline.evaluating import reopen
 from finegrain.scores import SCORES
 
 

@@ -10,11 +10,12 @@ from torch import nn
 import finegrain
 from finegrain.methods import METHODS
 from finegrain.models.network import Network
-from finegrain.scores import SCORES, linearised
-from finegrain.scores.base import Known
-from finegrain.scores.lanczos import preconditioned_basis, sketched_basis
-from finegrain.scores.linearised import Linearised
-from finegrain.scores.sketches import apply_sketch, draw_sketch
+from finegrain.scores import SCORES
+from finegrain.scores.base import FitData
+from finegrain.scores.curvature import linearised
+from finegrain.scores.curvature.lanczos import preconditioned_basis, sketched_basis
+from finegrain.scores.curvature.linearised import Linearised
+from finegrain.scores.curvature.sketches import apply_sketch, draw_sketch
 
 
 @pytest.fixture(autouse=True)
@@ -126,7 +127,7 @@ def test_scores_equal_a_dense_computation(multi_label, floats, monkeypatch, requ
 
     def score(name, **settings):
         chosen = SCORES.parse({"name": name, "parameters": "all"} | settings)
-        state = chosen.fit(Known(*[None] * 6, model=lambda count: (network, train.split(2))))
+        state = chosen.fit(FitData(*[None] * 6, model=lambda count: (network, train.split(2))))
         return chosen.probe(network, queries, state)["uncertainty"]
 
     top = torch.linalg.eigh(ggn).eigenvectors[:, -(9 if multi_label else 6) :]

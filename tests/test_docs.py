@@ -8,13 +8,13 @@ import pytest
 import timm
 from builders import LEAVES, ROOT, photo_folder, write
 
+from finegrain.compute.devices import seeded
 from finegrain.methods import METHODS
 from finegrain.models.settings import ModelSettings
-from finegrain.pipeline.recipe import Recipe
+from finegrain.planning.recipe import Recipe
 from finegrain.scores import SCORES
 from finegrain.sources import SOURCES
 from finegrain.splits.hierarchy import Hierarchy
-from finegrain.training.devices import seeded
 from finegrain.training.settings import TrainSettings
 
 

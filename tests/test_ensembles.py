@@ -6,9 +6,9 @@ import torch
 from builders import network_of, random_batch
 from torch.nn.functional import cross_entropy
 
-from finegrain.methods import METHODS, diversified
-from finegrain.models.ensembles import averaged
-from finegrain.models.network import Outputs
+from finegrain.methods import METHODS
+from finegrain.methods.ensembles import diversified
+from finegrain.models.outputs import Outputs, averaged
 from finegrain.scores import SCORES
 
 

@@ -11,12 +11,12 @@ import pytest
 from builders import faults_of, picture, write
 from PIL import Image
 
-from finegrain.files.atomic import atomic_path
-from finegrain.files.documents import read_document, write_document
+from finegrain.files.array_cache import cached_rows
 from finegrain.files.download import download_archive
 from finegrain.files.pictures import PictureError, decode
-from finegrain.files.rows import cached_rows
 from finegrain.files.tables import read_table, write_csv
+from finegrain.files.yaml import read_document, write_document
+from finegrain.runtime.atomic import atomic_path
 
 
 def test_names_stay_text_through_reading_and_writing(tmp_path):

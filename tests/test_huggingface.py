@@ -10,7 +10,7 @@ from builders import faults_of, picture, tiny_recipe
 from safetensors.torch import load_file, save_file
 
 import finegrain
-from finegrain.models.backbones import build_backbone
+from finegrain.models.backbones.build import build_backbone
 from finegrain.models.settings import ModelSettings
 
 TINY = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2, "intermediate_size": 32}

@@ -17,7 +17,6 @@ import torch
 from builders import same_weights, tiny_recipe
 
 import finegrain
-from finegrain.files import rows
 from finegrain.methods.baseline import Baseline
 from finegrain.training import loop
 from finegrain.training.checkpoints import Checkpoint
@@ -40,7 +39,7 @@ def train_until_killed(recipe, folder, last_write):
 
 
 def test_a_run_that_is_killed_at_any_write_ends_as_an_unbroken_one(tmp_path, monkeypatch):
-    monkeypatch.setattr("finegrain.pipeline.execution.measure_cost", lambda *_: {"flops": 1})
+    monkeypatch.setattr("finegrain.execution.train_run.measure_cost", lambda *_: {"flops": 1})
     tiny_recipe(tmp_path, file="base.yaml", train={"epochs": 1})
     recipe = tiny_recipe(tmp_path, init="base.yaml", scores=["msp"])
     monkeypatch.setenv("FINEGRAIN_CACHE", str(tmp_path / "first-cache"))

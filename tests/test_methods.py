@@ -6,7 +6,7 @@ from builders import network_of, random_batch
 from finegrain.images.batches import Batch
 from finegrain.methods import METHODS
 from finegrain.methods.mixing import cut
-from finegrain.models.architectures import vit_4m
+from finegrain.models.backbones.small import vit_4m
 from finegrain.models.network import Network
 
 

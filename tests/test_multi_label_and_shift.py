@@ -6,11 +6,11 @@ from builders import DATA, OUTLIERS, faults_of, needs_data, network_of, picture,
 from PIL import Image
 
 import finegrain
+from finegrain.execution.reopen import reopen
 from finegrain.images.augment import Augmenter
 from finegrain.images.corruptions import corruption_step
 from finegrain.methods import METHODS
-from finegrain.models.van import _Depthwise
-from finegrain.pipeline.evaluating import reopen
+from finegrain.models.backbones.van import _Depthwise
 
 
 @pytest.fixture(scope="module")

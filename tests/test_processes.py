@@ -11,9 +11,9 @@ import torch
 from builders import OUTLIERS, tiny_recipe, weights_of, write
 
 import finegrain
-from finegrain.evaluation.saved import SavedOutputs
-from finegrain.measures.results import Run
-from finegrain.pipeline.evaluating import reopen
+from finegrain.evaluation.outputs import SavedOutputs
+from finegrain.execution.reopen import reopen
+from finegrain.runs.run import Run
 
 pytestmark = pytest.mark.xdist_group("processes")
 

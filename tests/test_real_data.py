@@ -4,9 +4,9 @@ import torch
 from builders import DATA, needs_data, network_of, sets_of, tiny_recipe, write
 
 import finegrain
-from finegrain.files.errors import Faults
-from finegrain.files.locations import shipped
 from finegrain.methods import METHODS
+from finegrain.runtime.errors import Faults
+from finegrain.runtime.paths import shipped
 from finegrain.splits.hierarchy import load_hierarchy
 from finegrain.splits.holdouts import choose_holdouts
 from finegrain.splits.labels import labelled_records
@@ -93,7 +93,7 @@ def test_dinov2_gives_its_class_token_at_a_non_square_size(dinov2):
 
 
 def test_a_frozen_dinov2_detector_loads_without_the_hub(dinov2, tmp_path, monkeypatch):
-    from finegrain.models import huggingface
+    from finegrain.models.backbones import huggingface
 
     model = {"backbone": "hf:facebook/dinov2-small", "image_size": [28, 42], "freeze": "all"}
     run = finegrain.train(tiny_recipe(tmp_path, model=model, train={}, scores=["knn"]), tmp_path / "run")

@@ -3,9 +3,9 @@ from builders import OUTLIERS, faults_of, photo_folder, tiny_recipe, write
 from stand_ins import write_whole_datasets
 
 import finegrain
-from finegrain.files.errors import Faults
-from finegrain.files.locations import shipped
-from finegrain.pipeline.reading import read_recipes
+from finegrain.planning.resolve import read_recipes
+from finegrain.runtime.errors import Faults
+from finegrain.runtime.paths import shipped
 from finegrain.splits.hierarchy import load_hierarchy
 
 

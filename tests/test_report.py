@@ -8,10 +8,10 @@ from builders import LEVELS, photo_folder, tiny_recipe, write
 from sklearn.metrics import roc_auc_score
 
 import finegrain
-from finegrain.measures.results import Run
 from finegrain.reporting import numbers
 from finegrain.reporting.caveats import caveats
 from finegrain.reporting.study import sort_into_studies
+from finegrain.runs.run import Run
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +95,6 @@ def test_repeats_with_other_scores_or_outliers_are_not_averaged(tmp_path):
 
 
 def test_finished_runs_are_skipped(study, monkeypatch):
-    from finegrain.pipeline import running, scheduling
 
     reported = []
     monkeypatch.setattr(scheduling, "execute", None)

@@ -7,13 +7,13 @@ import torch
 from builders import DATA, LEAVES, needs_data
 from scipy.stats import spearmanr
 
-from finegrain.evaluation.scorer import Fitted
-from finegrain.models.network import Outputs
-from finegrain.models.weights import load_tensors, save_tensors
-from finegrain.pipeline.evaluate_run import open_scorer
-from finegrain.pipeline.evaluating import reopen
+from finegrain.compute.tensor_files import load_tensors, save_tensors
+from finegrain.evaluation.evaluate_run import open_scorer
+from finegrain.execution.reopen import reopen
+from finegrain.models.outputs import Outputs
 from finegrain.scores import SCORES
-from finegrain.scores.base import Known, ModelScore
+from finegrain.scores.base import FitData, ModelScore
+from finegrain.scores.fitted import Fitted
 from finegrain.scores.hierarchical import mass_off_path, node_numbers
 
 SAVED = [name for name in SCORES if not issubclass(SCORES[name], ModelScore)]
@@ -24,7 +24,7 @@ def known_of(features, labels, weight=None, classes=LEAVES):
     weight = torch.eye(len(classes), features.shape[1]) if weight is None else weight
     head = {"weight": weight.double(), "bias": torch.zeros(len(weight), dtype=torch.float64)}
     outputs = outputs_of(features, head)
-    return Known(outputs, labels, outputs, labels, classes, head)
+    return FitData(outputs, labels, outputs, labels, classes, head)
 
 
 def outputs_of(features, head):
@@ -268,7 +268,7 @@ def test_scores_rank_as_pytorch_ood_does(name, scorer):
 def test_odin_ranks_as_pytorch_ood_does(scorer):
     from pytorch_ood.detector import ODIN
 
-    from finegrain.models.inputs import pixel_inputs
+    from finegrain.inference.inputs import pixel_inputs
 
     rows, network = scorer.split.manifest.set == "L3", scorer.model[0]()
     images = torch.cat(

@@ -13,10 +13,8 @@ import finegrain
 from finegrain.images.augment import Augmenter, default_steps
 from finegrain.images.batches import Batch
 from finegrain.methods import METHODS
-from finegrain.models import spill
-from finegrain.models.backbones import Backbone
-from finegrain.models.folding import batch_norm_folded
-from finegrain.models.stems import Stem
+from finegrain.models.backbones.base import Backbone
+from finegrain.models.backbones.stems import Stem
 from finegrain.training.settings import TrainSettings
 from finegrain.training.steps import take_step
 
@@ -126,11 +124,11 @@ def test_outputs_and_neighbours_on_disk_give_the_same_scores(tmp_path, monkeypat
 
 
 def test_the_detector_reuses_the_scores_of_the_recipe_and_its_corrupted_copies(tmp_path, monkeypatch):
-    from finegrain.evaluation.shifted import Copies
+    from finegrain.evaluation.shift import CorruptedTestSet
     from finegrain.scores.gaussian import Discriminant
 
     calls = []
-    for owner, name in ((Discriminant, "fit"), (Copies, "outputs")):
+    for owner, name in ((Discriminant, "fit"), (CorruptedTestSet, "outputs")):
         work = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given, work=work: (calls.append(work.__name__), work(*given))[1])
     recipe = tiny_recipe(tmp_path, scores=["discriminant"], shift={"corruptions": "noise", "severities": 1})

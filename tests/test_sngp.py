@@ -5,13 +5,12 @@ from builders import OUTLIERS, faults_of, network_of, random_batch, tiny_recipe
 from torch import nn
 
 import finegrain
+from finegrain.execution.reopen import reopen
 from finegrain.methods import METHODS
-from finegrain.models.gaussian_process import GaussianProcessHead, random_directions
-from finegrain.models.head_settings import Duq, Sngp
-from finegrain.models.kernels import KernelHead
-from finegrain.models.network import Outputs
-from finegrain.models.spectral import OperatorNorm, SpectralBound
-from finegrain.pipeline.evaluating import reopen
+from finegrain.models.heads.duq import Duq, KernelHead
+from finegrain.models.heads.sngp import GaussianProcessHead, Sngp, random_directions
+from finegrain.models.heads.spectral import OperatorNorm, SpectralBound
+from finegrain.models.outputs import Outputs
 from finegrain.scores import SCORES
 
 

@@ -6,11 +6,19 @@ import torch
 from builders import LEAVES, faults_of, network_of, random_batch, tiny_recipe
 
 import finegrain
-from finegrain.methods import METHODS, grouping
-from finegrain.methods.restructuring import flops_of, mask_overlaps, minimal_cut, prune, removal_order, split_branches
-from finegrain.methods.split_ensemble import subtask_tables
-from finegrain.models.branching import ABSENT
-from finegrain.models.network import Outputs
+from finegrain.methods import METHODS
+from finegrain.methods.split_ensemble import grouping
+from finegrain.methods.split_ensemble.method import subtask_tables
+from finegrain.methods.split_ensemble.network import ABSENT
+from finegrain.methods.split_ensemble.search import (
+    flops_of,
+    mask_overlaps,
+    minimal_cut,
+    prune,
+    removal_order,
+    split_branches,
+)
+from finegrain.models.outputs import Outputs
 from finegrain.scores import SCORES
 
 METHOD = METHODS.parse({"name": "split_ensemble", "groups": 3})

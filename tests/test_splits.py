@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import finegrain
-from finegrain.files.errors import RunError
+from finegrain.runtime.errors import RunError
 from finegrain.splits.audit import verify
 
 HOLDOUT = {"maker": ["C"], "family": ["B2"], "variant": ["b"]}

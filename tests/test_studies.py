@@ -6,9 +6,9 @@ import pytest
 from builders import OUTLIERS, faults_of, same_weights, tiny_recipe, write
 
 import finegrain
-from finegrain.files.errors import Faults
 from finegrain.methods.oe import OutlierExposure
-from finegrain.pipeline.planner import plan_runs
+from finegrain.planning.planner import plan_runs
+from finegrain.runtime.errors import Faults
 
 ONE_EPOCH = {"epochs": 1}
 
@@ -64,7 +64,7 @@ def test_a_faulty_grid_is_named(tmp_path, grid, message):
 
 def test_a_study_goes_past_any_failure_and_spares_what_depends_on_it(tmp_path, monkeypatch, caplog):
     caplog.set_level("INFO", "finegrain")
-    monkeypatch.setattr("finegrain.pipeline.running.write_report", lambda *_: None)
+    monkeypatch.setattr("finegrain.api.run.write_report", lambda *_: None)
     monkeypatch.setattr(OutlierExposure, "losses", lambda *_: 1 / 0)
     tiny_recipe(tmp_path, file="bad.yaml", train={"epochs": 1, "lr": 1e30, "optimizer": "sgd"})
     recipes = [
@@ -82,7 +82,7 @@ def test_a_study_goes_past_any_failure_and_spares_what_depends_on_it(tmp_path, m
 
 def test_slurm_jobs_train_a_shared_init_once_and_give_the_local_weights(tmp_path, monkeypatch, cli):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setattr("finegrain.pipeline.running.write_report", lambda *_: None)
+    monkeypatch.setattr("finegrain.api.run.write_report", lambda *_: None)
     tiny_recipe(tmp_path, file="base.yaml", train={"epochs": 1, "lr": 0.0123})
     recipe = tiny_recipe(tmp_path, init="base.yaml", train={"optimizer": "sgd"}, grid={"train.lr": [0.1, 1e30]})
     command = "run", recipe, "--out", tmp_path / "out", "--slurm", "cluster=local,timeout_min=10,partition=a,b"

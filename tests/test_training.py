@@ -10,7 +10,7 @@ from PIL import Image
 import finegrain
 from finegrain.images.augment import Augmenter, default_steps
 from finegrain.methods import METHODS
-from finegrain.models.backbones import Backbone
+from finegrain.models.backbones.base import Backbone
 from finegrain.training.checkpoints import Checkpoint
 from finegrain.training.optimizers import learning_rate
 from finegrain.training.settings import TrainSettings
@@ -61,7 +61,7 @@ def test_a_run_holds_what_the_contract_names(trained):
 def test_calibration_agrees_with_scikit_learn(trained):
     from sklearn.metrics import brier_score_loss, log_loss
 
-    from finegrain.evaluation.saved import SavedOutputs
+    from finegrain.evaluation.outputs import SavedOutputs
 
     is_test = (trained.split.manifest.set == "test").to_numpy()
     probabilities = SavedOutputs.load(trained.folder / "outputs.safetensors").outputs.logits.double().softmax(1).numpy()
@@ -179,7 +179,7 @@ def test_an_init_takes_this_split_and_seed_and_is_trained_once(tmp_path, caplog)
 def test_a_frozen_trunk_runs_once_and_its_head_converges(tmp_path, monkeypatch):
     from sklearn.linear_model import LogisticRegression
 
-    from finegrain.pipeline.evaluating import reopen
+    from finegrain.execution.reopen import reopen
 
     tiny_recipe(tmp_path, file="base.yaml", train={"epochs": 1})
     recipe = tiny_recipe(tmp_path, init="base.yaml", model={"freeze": "all"}, train={"weight_decay": 0.01})

@@ -14,9 +14,9 @@ from stand_ins import write_aircraft
 
 import finegrain
 from finegrain.files import workbooks
-from finegrain.files.documents import read_document
 from finegrain.files.pictures import PictureError, decode
 from finegrain.files.tables import read_table
+from finegrain.files.yaml import read_document
 
 LEAVES = [("Saab", "NA"), ("Saab", "None"), ("Bréguet", "007"), ("Bréguet", "747")]
 HEADER = ["path", "maker", "model", "split", "xmin", "ymin", "xmax", "ymax"]

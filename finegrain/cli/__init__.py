@@ -1,11 +1,11 @@
-"""The command line: it parses arguments, calls the pipeline and prints."""
+"""The command line: it parses arguments, calls the public functions and prints."""
 
 import logging
 import sys
 
 from finegrain.cli.commands import app
-from finegrain.files.errors import InputError, RunError, running_short
-from finegrain.files.launch import is_first_process
+from finegrain.runtime.errors import InputError, RunError, running_short
+from finegrain.runtime.launch import is_main_process
 
 _FAULTS_SHOWN = 50
 _INTERRUPTED = 130
@@ -19,7 +19,7 @@ class _Printer(logging.Handler):
         self._warned: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        from finegrain.files.progress import console
+        from finegrain.runtime.progress import console
 
         text = record.getMessage()
         if record.levelno < logging.WARNING:
@@ -33,7 +33,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Exits with 2 for bad input, and with 1 for work that could not be finished."""
     log, printer = logging.getLogger("finegrain"), _Printer()
     log.addHandler(printer)
-    log.setLevel(logging.INFO if is_first_process() else logging.CRITICAL)
+    log.setLevel(logging.INFO if is_main_process() else logging.CRITICAL)
     try:
         with running_short():
             app(arguments, prog_name="finegrain")

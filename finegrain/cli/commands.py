@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer
 
 import finegrain
-from finegrain.files.launch import is_first_process
+from finegrain.runtime.launch import is_main_process
 
 app = Typer(
     help="Fine-grained out-of-distribution detection for images.",
@@ -99,7 +99,7 @@ def train(
 ) -> None:
     """Split, train and evaluate one recipe."""
     finished = finegrain.train(recipe, out, data=data, set=overrides or [], download=download)
-    if is_first_process():
+    if is_main_process():
         _show(finished)
 
 
@@ -150,7 +150,7 @@ def run(
         seeds=seeds,
         draws=draws,
     )
-    if is_first_process():
+    if is_main_process():
         print(f"The report is {page}")
 
 

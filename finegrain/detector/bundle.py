@@ -10,20 +10,21 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from finegrain.compute.tensor_files import load_tensors, prefixed, save_tensors, under
 from finegrain.detector.rule import Rule, Test
-from finegrain.evaluation.scorer import Fitted
-from finegrain.files.errors import InputError
+from finegrain.files.folders import read_info, write_info
 from finegrain.files.pictures import decode
-from finegrain.files.stored import read_info, write_info
 from finegrain.images.batches import as_input
 from finegrain.images.store import centre_crop
 from finegrain.methods import METHODS
 from finegrain.methods.base import Method
-from finegrain.models.network import Network, Outputs
+from finegrain.methods.saving import load_network, save_network
+from finegrain.models.network import Network
+from finegrain.models.outputs import Outputs
 from finegrain.models.settings import ModelSettings
-from finegrain.models.weights import load_tensors, prefixed, save_tensors, under
+from finegrain.runtime.errors import InputError
 from finegrain.scores import SCORES
-from finegrain.training.saving import load_network, save_network
+from finegrain.scores.fitted import Fitted
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from finegrain.evaluation.scorer import Fitted
-from finegrain.measures.verdicts import VERDICTS
+from finegrain.config.lineage import Lineage
+from finegrain.runs.verdicts import VERDICTS
+from finegrain.scores.fitted import Fitted
 from finegrain.scores.hierarchical import mass_off_path, node_numbers
-from finegrain.sources.base import Lineage
 
 
 @dataclass(frozen=True)

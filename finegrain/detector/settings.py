@@ -2,7 +2,7 @@
 
 from pydantic import field_validator
 
-from finegrain.files.settings import Fraction, Settings
+from finegrain.config.settings import Fraction, Settings
 from finegrain.scores import SCORES, AnyScore
 from finegrain.scores.base import Score
 

@@ -9,37 +9,20 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from finegrain.evaluation.saved import SavedOutputs
-from finegrain.evaluation.shifted import Copies
-from finegrain.files.digests import shuffled
-from finegrain.files.progress import progress
-from finegrain.measures.detection import detection_metrics
+from finegrain.evaluation.outputs import SavedOutputs
+from finegrain.evaluation.shift import CorruptedTestSet
+from finegrain.inference.inputs import Inputs, pixel_inputs
 from finegrain.measures.intervals import Floats
-from finegrain.models.inputs import Inputs, pixel_inputs
-from finegrain.models.network import Network, Outputs
+from finegrain.models.network import Network
+from finegrain.models.outputs import Outputs
 from finegrain.models.settings import ModelSettings
-from finegrain.models.spill import chunks
-from finegrain.scores.base import Known, ModelScore, Offer, Score, State
+from finegrain.runtime.hashing import shuffled
+from finegrain.runtime.progress import progress
+from finegrain.scores.base import FitData, ModelCapabilities, ModelScore, Score
+from finegrain.scores.fitted import Fitted, tuned
 from finegrain.splits.manifest import Split
 
 _PROBED_AT_ONCE = 16
-
-
-@dataclass(frozen=True)
-class Fitted:
-    score: Score
-    state: State
-
-    def __call__(self, outputs: Outputs) -> Tensor:
-        with torch.no_grad():
-            parts = (outputs.rows(rows, torch.float64) for rows in chunks(len(next(iter(outputs.values())))))
-            return torch.cat([self.score.compute(part, self.state).double() for part in parts])
-
-    def inputs(self, network: Network, images: Tensor) -> Outputs | None:
-        """What a score that runs the model reads in place of the model's outputs."""
-        if not isinstance(self.score, ModelScore):
-            return None
-        return Outputs({name: part.cpu() for name, part in self.score.probe(network, images, self.state).items()})
 
 
 @dataclass
@@ -50,17 +33,17 @@ class Scorer:
     """The validation rows that may choose a temperature or a setting."""
     model: tuple[Callable[[], Network], ModelSettings] | None
     """Loads the network, for the scores that run it."""
-    copies: Copies | None = None
+    copies: CorruptedTestSet | None = None
     twice: Sequence[Score] = ()
     """The scores that will be asked for again, whose fits and values are therefore kept."""
     _kept: list[tuple[Score, Fitted, Floats]] = field(default_factory=list, init=False)
 
     @cached_property
-    def known(self) -> Known:
+    def known(self) -> FitData:
         labels, is_train = torch.tensor(self.split.labels()), self.split.manifest.set == "train"
         train, val = self.outputs(is_train, torch.float64), self.outputs(self.selection, torch.float64)
         train_labels, val_labels = labels[is_train.tolist()], labels[self.selection.tolist()]
-        return Known(train, train_labels, val, val_labels, self.split.classes, self.saved.head, self._with_images)
+        return FitData(train, train_labels, val, val_labels, self.split.classes, self.saved.head, self._with_images)
 
     def _with_images(self, count: int) -> tuple[Network, Iterator[Tensor]]:
         assert self.model
@@ -69,9 +52,9 @@ class Scorer:
         return network, pixel_inputs(chosen, self.split.sources, self.model[1]).batches(network.device)
 
     @property
-    def offer(self) -> Offer:
+    def capabilities(self) -> ModelCapabilities:
         model = self.model
-        return self.saved.offer(self.split, (lambda: model[0]().parameter_sizes()) if model else None)
+        return self.saved.capabilities(self.split, (lambda: model[0]().parameter_sizes()) if model else None)
 
     def outputs(self, rows: pd.Series, dtype: torch.dtype | None = None) -> Outputs:
         return self.saved.outputs.rows(torch.tensor(rows.to_numpy()), dtype)
@@ -79,21 +62,11 @@ class Scorer:
     def fit(self, score: Score) -> Fitted:
         if fitted := next((fitted for asked, fitted, _ in self._kept if asked == score), None):
             return fitted
-        fitted = self._tuned(score)
+        sides = self.selection, self.split.manifest.role == "tuning"
+        fitted = tuned(score, self.known, lambda candidate: [self.values(candidate, rows) for rows in sides])
         if score in self.twice:
             self._kept.append((score, fitted, self.values(fitted, self.split.manifest.set != "train")))
         return fitted
-
-    def _tuned(self, score: Score) -> Fitted:
-        """Of the settings under `tune`, those that best tell the tuning hold-outs from validation images."""
-        if not score.tune:
-            return Fitted(score, score.fit(self.known))
-
-        def auroc(fitted: Fitted) -> float:
-            sides = [self.values(fitted, rows) for rows in (self.selection, self.split.manifest.role == "tuning")]
-            return detection_metrics(*sides)["auroc"] if np.isfinite(np.concatenate(sides)).all() else 0.0
-
-        return max(map(self._tuned, score.candidates()), key=auroc)
 
     def values(self, fitted: Fitted, rows: pd.Series) -> Floats:
         """Of some rows outside `train`."""
@@ -126,11 +99,11 @@ class Scorer:
         return torch.cat(parts).numpy()
 
 
-def score_faults(score: Score, offer: Offer, split: Split, at: str) -> list[str]:
+def score_faults(score: Score, capabilities: ModelCapabilities, split: Split, at: str) -> list[str]:
     if score.tune and not split.sets("tuning"):
         return [
             f"{at}: '{score.name}' has settings to tune, and the hierarchy has no `tuning` hold-outs to choose them "
             "on. Add some, or fix the settings."
         ]
-    reason = next(filter(None, (candidate.refusal(offer) for candidate in score.candidates())), None)
+    reason = next(filter(None, (candidate.refusal(capabilities) for candidate in score.candidates())), None)
     return [f"{at}: '{score.name}' does not suit this model: {reason}. Choose another score."] if reason else []

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from finegrain.files.errors import InputError
+from finegrain.compute.patching import watching
 from finegrain.files.pictures import Size
-from finegrain.models.backbones import Normalise
+from finegrain.models.backbones.base import Normalise
 from finegrain.models.network import Network
-from finegrain.models.patching import watching
+from finegrain.runtime.errors import InputError
 
 
 class Wrapped(Network):

@@ -1,1 +1,1 @@
-"""Reading and writing: YAML, tables, pictures, caches and the errors that name their faults."""
+"""Reading and writing YAML, tables, pictures and caches."""

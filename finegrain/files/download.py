@@ -1,50 +1,58 @@
 """Fetching and unpacking a dataset's archive."""
 
-import hashlib
-import http.client
+import logging
+import shutil
 import tarfile
 import tempfile
-import urllib.request
 from pathlib import Path
 
-from finegrain.files.atomic import PARTIAL, atomic_path
-from finegrain.files.errors import InputError
-from finegrain.files.progress import log, progress
+from finegrain.runtime.atomic import PARTIAL, atomic_path
+from finegrain.runtime.errors import InputError
+from finegrain.runtime.progress import console, log
 
 
 def download_archive(url: str, md5: str, target: Path) -> None:
-    """Unpack the tar archive at `url` as `target`. A failure leaves nothing behind."""
+    """Unpack the tar archive at `url` as `target`. A failure leaves nothing behind but a whole, checked archive."""
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target}: this exists but does not hold the dataset. Move it away, then download.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    log.info("Downloading %s", url)
+    archive = _fetch(url, md5, target.with_name(f"{target.name}.download"))
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=target.parent) as work, atomic_path(target) as scratch:
-        archive, unpacked = Path(work, "archive"), Path(work, "unpacked")
-        _fetch(url, md5, archive)
+        unpacked = Path(work, "unpacked")
         try:
             with tarfile.open(archive) as tar:
-                tar.extractall(unpacked, filter="data")  # Refuses paths and links that leave the folder.
+                for member in tar:
+                    _unpack(tar, member, unpacked)
         except tarfile.TarError as error:
+            archive.unlink()
             raise InputError(f"{url}: cannot be unpacked safely ({error}). Get the dataset by hand.") from error
         entries = list(unpacked.iterdir())
         (entries[0] if len(entries) == 1 and entries[0].is_dir() else unpacked).replace(scratch)
+    archive.unlink()
 
 
-def _fetch(url: str, md5: str, path: Path) -> None:
-    checksum = hashlib.md5(usedforsecurity=False)
+def _fetch(url: str, md5: str, path: Path) -> Path:
+    import pooch  # Slow to import, and seldom needed.
+
+    log.info("Downloading %s", url)
+    pooch.get_logger().setLevel(logging.WARNING)
     try:
-        with urllib.request.urlopen(url, timeout=60) as response, path.open("wb") as file:
-            size = int(response.headers.get("Content-Length", 0))
-            with progress("Downloading", size or None) as advance:
-                while chunk := response.read(1 << 20):
-                    if not file.tell() and chunk.lstrip().startswith(b"<"):
-                        raise InputError(f"{url}: the server sent a web page, not the archive. Try again later.")
-                    file.write(chunk)
-                    checksum.update(chunk)
-                    advance(len(chunk))
-    except InputError:
-        raise
-    except (OSError, ValueError, http.client.HTTPException) as error:
+        fetch = pooch.HTTPDownloader(progressbar=console.is_terminal, timeout=60, chunk_size=1 << 20)
+        return Path(pooch.retrieve(url, f"md5:{md5}", path.name, path.parent, downloader=fetch))
+    except OSError as error:
         raise InputError(f"{url}: the download failed ({error}). Try again, or get the dataset by hand.") from error
-    if checksum.hexdigest() != md5:
-        raise InputError(f"{url}: its md5 checksum is {checksum.hexdigest()}, not {md5}. Download it again.")
+    except ValueError as error:
+        raise InputError(
+            f"{url}: its md5 checksum is not {md5}. The server may have sent a web page, not the archive. "
+            "Try again later."
+        ) from error
+
+
+def _unpack(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    """Plain files and folders only, and none outside `folder`. Python before 3.11.4 has no filter for that."""
+    path = (folder / member.name).resolve()
+    if not path.is_relative_to(folder.resolve()) or not (member.isfile() or member.isdir()):
+        raise tarfile.TarError(f"'{member.name}' is a link, or lies outside the folder")
+    (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+    if content := tar.extractfile(member):
+        with path.open("wb") as file:
+            shutil.copyfileobj(content, file)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from finegrain.files.launch import usable_cores
+from finegrain.runtime.launch import usable_cores
 
 Box = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels of the upright picture. Right and bottom are exclusive."""

@@ -14,10 +14,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from finegrain.files.atomic import atomic_path, write_text
-from finegrain.files.errors import InputError, listed, suggest
 from finegrain.files.text import read_text
 from finegrain.files.workbooks import Lines, read_sheets
+from finegrain.runtime.atomic import atomic_path, write_text
+from finegrain.runtime.errors import InputError, listed, suggest
 
 _HEADER_SEARCH_ROWS = 20
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")

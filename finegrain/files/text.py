@@ -5,8 +5,8 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from finegrain.files.errors import InputError
-from finegrain.files.progress import log
+from finegrain.runtime.errors import InputError
+from finegrain.runtime.progress import log
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:

@@ -7,7 +7,7 @@ from datetime import datetime, time
 from pathlib import Path
 from typing import Any
 
-from finegrain.files.errors import InputError
+from finegrain.runtime.errors import InputError
 
 MAX_UNPACKED_BYTES = 500_000_000
 

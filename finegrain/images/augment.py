@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, ValidationError
 
-from finegrain.files.errors import suggest
+from finegrain.config.settings import typed
 from finegrain.files.pictures import Size
-from finegrain.files.settings import typed
+from finegrain.runtime.errors import suggest
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or its import asks the network for updates.
 

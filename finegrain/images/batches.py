@@ -1,7 +1,7 @@
 """Training batches. Each depends on the seed, the epoch and the step alone, never on a worker or a process."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from finegrain.files.rows import Rows
+from finegrain.files.array_cache import Rows
 from finegrain.images.augment import Augmenter
 
 _KNOWN, _OUTLIERS = 0, 1
@@ -57,7 +57,9 @@ def _order(count: int, *seed: int) -> NDArray[np.int64]:
 @dataclass
 class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor, float]]):
     known: Rows
-    targets: Tensor
+    labels: Tensor
+    targets: Callable[[Tensor], Tensor]
+    """Makes a batch's targets of its labels. Those of all the images would be too large with many classes."""
     outliers: Rows | None
     outliers_per_image: float
     augment: Augmenter | None
@@ -87,7 +89,7 @@ class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor, float]]):
             places = (divmod(position, pool) for position in range(first, max(last, first + 1)))
             picks = [(int(_order(pool, self.seed, _OUTLIERS, lap)[offset]), lap) for lap, offset in places]
             outliers = self._load(self.outliers, picks[self.part] or picks[:1], _OUTLIERS)
-        return images, self.targets[[index for index, _ in chosen]].float(), outliers, len(own) / (stop - start)
+        return images, self.targets(self.labels[[index for index, _ in chosen]]), outliers, len(own) / (stop - start)
 
     def _load(self, rows: Rows, picks: list[tuple[int, int]], kind: int) -> Tensor:
         if self.augment is None:

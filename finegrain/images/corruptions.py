@@ -8,13 +8,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from finegrain.files.digests import digest
-from finegrain.files.locations import cache_folder
+from finegrain.config.settings import Settings, as_list
+from finegrain.files.array_cache import Rows, cached_rows
 from finegrain.files.pictures import Size
-from finegrain.files.rows import Rows, cached_rows
-from finegrain.files.settings import Settings, as_list
 from finegrain.images.augment import Augmenter
 from finegrain.images.store import centre_crop, image_keys, stored_images
+from finegrain.runtime.hashing import digest
+from finegrain.runtime.paths import cache_folder
 from finegrain.sources.base import Source
 
 Corruption = Literal["noise", "blur", "weather", "compression"]

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from finegrain.files.digests import digest
-from finegrain.files.locations import cache_folder
+from finegrain.files.array_cache import Rows, cached_rows
 from finegrain.files.pictures import Size, in_threads
-from finegrain.files.rows import Rows, cached_rows
+from finegrain.runtime.hashing import digest
+from finegrain.runtime.paths import cache_folder
 from finegrain.sources.base import Source
 from finegrain.splits.manifest import read_picture
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit, stdtrit
 
-from finegrain.files.digests import shuffled
+from finegrain.runtime.hashing import shuffled
 
 Floats = NDArray[np.float64]
 Scale = Literal["rate", "positive", "difference"]

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from finegrain.files.digests import digest
+from finegrain.config.lineage import Lineage
 from finegrain.measures.intervals import IMAGE_BLOCKS, Estimate, Floats, Nodes, image_blocks
 from finegrain.measures.pooling import MIN_NODES
-from finegrain.sources.base import Lineage
+from finegrain.runtime.hashing import digest
 
 _MAX_NODES = 128
 

@@ -4,16 +4,16 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from finegrain.files.settings import Registry
+from finegrain.config.registry import Registry
 from finegrain.methods.base import Method
 from finegrain.methods.baseline import Baseline
 from finegrain.methods.distance_aware import DUQ, SNGP
-from finegrain.methods.diversified import A2D, HDR, DivDis
-from finegrain.methods.ensemble import DeepEnsemble
-from finegrain.methods.mc_dropout import MonteCarloDropout
+from finegrain.methods.ensembles.deep import DeepEnsemble
+from finegrain.methods.ensembles.diversified import A2D, HDR, DivDis
+from finegrain.methods.ensembles.mc_dropout import MonteCarloDropout
 from finegrain.methods.mixoe import MixOE
 from finegrain.methods.oe import OutlierExposure
-from finegrain.methods.split_ensemble import SplitEnsemble
+from finegrain.methods.split_ensemble.method import SplitEnsemble
 from finegrain.methods.ternary_mixoe import TernaryMixOE
 
 METHODS = Registry[Method](

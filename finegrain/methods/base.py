@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 from numpy.random import Generator
 from torch import Tensor
 
-from finegrain.files.settings import Settings
+from finegrain.config.lineage import Lineage
+from finegrain.config.settings import Settings
 from finegrain.images.batches import Batch
-from finegrain.models.blueprint import Blueprint
-from finegrain.models.inputs import Inputs
+from finegrain.inference.inputs import Inputs
+from finegrain.models.build import Blueprint
 from finegrain.models.network import Network
 from finegrain.models.settings import ModelSettings
-from finegrain.sources.base import Lineage
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,13 @@ from numpy.random import Generator
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
+from finegrain.config.lineage import Lineage, shared_depth
 from finegrain.images.batches import Batch
 from finegrain.methods.exposure import Term
 from finegrain.methods.mixing import mix
 from finegrain.methods.mixoe import MixOE
 from finegrain.models.network import Network
 from finegrain.models.settings import ModelSettings
-from finegrain.sources.base import Lineage
-from finegrain.splits.tree import shared_depth
 
 
 class TernaryMixOE(MixOE):

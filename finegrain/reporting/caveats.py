@@ -1,8 +1,8 @@
 """What a reader must know before quoting a study's numbers."""
 
-from finegrain.files.errors import listed
-from finegrain.measures.table import score_names
 from finegrain.reporting.study import Study
+from finegrain.runs.comparisons import score_names
+from finegrain.runtime.errors import listed
 
 
 def caveats(study: Study) -> list[str]:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from finegrain.files.atomic import write_text
 from finegrain.files.tables import write_csv
+from finegrain.runtime.atomic import write_text
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

@@ -7,8 +7,8 @@ from typing import Any
 
 from PIL import Image
 
-from finegrain.measures.table import evaluated_rows
 from finegrain.reporting.study import Study
+from finegrain.runs.comparisons import evaluated_rows
 from finegrain.splits.manifest import read_picture
 
 _PICTURES = 6

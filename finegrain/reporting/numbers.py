@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from finegrain.config.lineage import Lineage
 from finegrain.measures.classification import SCALES
 from finegrain.measures.detection import detection_estimates
 from finegrain.measures.intervals import Estimate, image_blocks
-from finegrain.measures.table import evaluated_rows
 from finegrain.reporting.study import Entry, Measured, Pair, Study, pooled
-from finegrain.sources.base import Lineage
+from finegrain.runs.comparisons import evaluated_rows
 from finegrain.splits.tree import Tree
 
 ACCURACY: Pair = ("test", "")

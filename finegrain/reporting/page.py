@@ -7,18 +7,18 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from finegrain.files.atomic import atomic_path, write_text
-from finegrain.files.locations import PathLike
-from finegrain.files.locks import locked
-from finegrain.files.stored import holds, read_info, write_info
-from finegrain.files.version import __version__
-from finegrain.measures.results import Run
+from finegrain.files.folders import holds, read_info, write_info
 from finegrain.reporting import comparing, curves, memory, numbers, robustness, tables, trees
 from finegrain.reporting.canvas import Chart, paper_style
 from finegrain.reporting.caveats import caveats
 from finegrain.reporting.formats import Table
 from finegrain.reporting.gallery import worst_mistakes
 from finegrain.reporting.study import Study, sort_into_studies
+from finegrain.runs.run import Run
+from finegrain.runtime.atomic import atomic_path, write_text
+from finegrain.runtime.locks import locked
+from finegrain.runtime.paths import PathLike
+from finegrain.runtime.version import __version__
 from finegrain.splits.relocation import relocated
 
 

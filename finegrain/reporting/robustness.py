@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from finegrain.measures.shift import shift_estimates
 from finegrain.reporting import canvas
 from finegrain.reporting.canvas import Chart
 from finegrain.reporting.study import Study, pooled
+from finegrain.runs.shift import shift_estimates
 
 _METRICS = {"accuracy": "Accuracy", "ece": "ECE", "false_alarms": "False alarms"}
 

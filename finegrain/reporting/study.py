@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from finegrain.files.digests import digest
+from finegrain.config.lineage import Lineage
 from finegrain.measures.intervals import Estimate
 from finegrain.measures.pooling import MIN_NODES, mean_over_draws, mean_over_seeds
-from finegrain.measures.results import Run
-from finegrain.measures.table import Comparisons, Key, score_names
-from finegrain.sources.base import Lineage
+from finegrain.runs.comparisons import Comparisons, Key, score_names
+from finegrain.runs.run import Run
+from finegrain.runtime.hashing import digest
 from finegrain.splits.manifest import Split
 
 Pair = tuple[str, str]

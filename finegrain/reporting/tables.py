@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from finegrain.measures.table import evaluated_rows
-from finegrain.measures.verdicts import VERDICTS, verdict_table
 from finegrain.reporting.formats import Table
 from finegrain.reporting.numbers import ACCURACY, headline_rows
 from finegrain.reporting.study import Pair, Study
+from finegrain.runs.comparisons import evaluated_rows
+from finegrain.runs.verdicts import VERDICTS, verdict_table
 
 _INTERVALS = "Brackets are 95% intervals."
 _NARROW = " † Fewer than three held-out nodes: the interval is over images, and holds for those classes only."

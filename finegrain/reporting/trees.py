@@ -7,11 +7,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
+from finegrain.config.lineage import Lineage, path_of
 from finegrain.reporting import canvas
 from finegrain.reporting.canvas import COLOURS, GREY, Chart
 from finegrain.reporting.study import Study
-from finegrain.sources.base import Lineage
-from finegrain.splits.tree import Tree, path_of
+from finegrain.splits.tree import Tree
 
 _ROW = 0.135
 _MAX_ROWS = 130

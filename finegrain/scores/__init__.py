@@ -4,11 +4,10 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from finegrain.files.errors import InputError
-from finegrain.files.settings import Registry
-from finegrain.measures.table import LABEL_COLUMNS
+from finegrain.config.registry import Registry
+from finegrain.runs.comparisons import LABEL_COLUMNS
+from finegrain.runtime.errors import InputError
 from finegrain.scores import (
-    curvature,
     distance_aware,
     gaussian,
     geometry,
@@ -20,6 +19,7 @@ from finegrain.scores import (
     softmax,
 )
 from finegrain.scores.base import Score
+from finegrain.scores.curvature import scores as curvature
 
 SCORES = Registry[Score](
     "score",

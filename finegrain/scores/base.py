@@ -10,10 +10,11 @@ import torch
 from pydantic import ValidationError, model_validator
 from torch import Tensor
 
-from finegrain.files.errors import suggest
-from finegrain.files.settings import Settings
-from finegrain.models.network import Network, Outputs
-from finegrain.sources.base import Lineage
+from finegrain.config.lineage import Lineage
+from finegrain.config.settings import Settings
+from finegrain.models.network import Network
+from finegrain.models.outputs import Outputs
+from finegrain.runtime.errors import suggest
 
 State = dict[str, Tensor]
 """What a score has learnt. Tensors alone, so that any score can be saved and exported."""
@@ -32,7 +33,7 @@ NEEDS = {
 
 
 @dataclass(frozen=True)
-class Known:
+class FitData:
     """What a score may learn from: known images alone, unaugmented, in float64."""
 
     train: Outputs
@@ -47,7 +48,7 @@ class Known:
 
 
 @dataclass(frozen=True)
-class Offer:
+class ModelCapabilities:
     """What a model gives its scores, as far as that is known before training."""
 
     provides: frozenset[str]
@@ -89,18 +90,18 @@ class Score(Settings):
         grid = (dict(zip(self.tune, values, strict=True)) for values in product(*self.tune.values()))
         return [self.model_validate(self.dump("tune") | point) for point in grid]
 
-    def refusal(self, offer: Offer) -> str | None:
+    def refusal(self, capabilities: ModelCapabilities) -> str | None:
         """Why this score does not suit the model, if it does not."""
-        if offer.is_multi_label and not self.suits_multi_label:
+        if capabilities.is_multi_label and not self.suits_multi_label:
             return "it needs a softmax over classes, which a multi-label model does not have"
-        lacking = [NEEDS.get(need, need) for need in self.reads if need not in offer.provides]
+        lacking = [NEEDS.get(need, need) for need in self.reads if need not in capabilities.provides]
         return f"it needs {' and '.join(lacking)}" if lacking else None
 
     def revision(self) -> str | None:
         """Changes when something beside the settings makes stored values stale, such as a correction."""
         return None
 
-    def fit(self, known: Known) -> State:
+    def fit(self, known: FitData) -> State:
         return {}
 
     def describe(self, state: State) -> dict[str, Any]:

@@ -6,15 +6,15 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from finegrain.models.network import MAX_WIDTH, Outputs
-from finegrain.scores.base import Known, Offer, Score, State, unit_length
+from finegrain.models.outputs import MAX_WIDTH, Outputs
+from finegrain.scores.base import FitData, ModelCapabilities, Score, State, unit_length
 
 Shrinkage = Annotated[float, Field(ge=0, le=1)]
 
 
-def too_wide_for_covariance(offer: Offer) -> str | None:
-    if offer.width > MAX_WIDTH:
-        return f"{offer.width:,} features are too many for a covariance (at most {MAX_WIDTH:,})"
+def too_wide_for_covariance(capabilities: ModelCapabilities) -> str | None:
+    if capabilities.width > MAX_WIDTH:
+        return f"{capabilities.width:,} features are too many for a covariance (at most {MAX_WIDTH:,})"
     return None
 
 
@@ -60,13 +60,13 @@ class Mahalanobis(Score):
 
     reads = ("features",)
 
-    def refusal(self, offer: Offer) -> str | None:
-        return too_wide_for_covariance(offer) or super().refusal(offer)
+    def refusal(self, capabilities: ModelCapabilities) -> str | None:
+        return too_wide_for_covariance(capabilities) or super().refusal(capabilities)
 
     def embed(self, outputs: Outputs) -> Tensor:
         return outputs.features
 
-    def fit(self, known: Known) -> State:
+    def fit(self, known: FitData) -> State:
         features = self.embed(known.train)
         means, residuals = class_means(features, known.train_labels)
         centre, transform = features.mean(dim=0), whitening(residuals, self.shrinkage)
@@ -90,7 +90,7 @@ class RelativeMahalanobis(Mahalanobis):
 
     name: str = "relative_mahalanobis"
 
-    def fit(self, known: Known) -> State:
+    def fit(self, known: FitData) -> State:
         state = super().fit(known)
         return state | {"background": whitening(known.train.features - state["centre"], self.shrinkage)}
 
@@ -108,7 +108,7 @@ class Discriminant(Mahalanobis):
     def revision(self) -> str | None:
         return "2"
 
-    def fit(self, known: Known) -> State:
+    def fit(self, known: FitData) -> State:
         features = known.train.features
         centre, std = features.mean(dim=0), features.std(dim=0, correction=0)
         scale = unit_scale(std)

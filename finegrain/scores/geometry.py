@@ -4,8 +4,8 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from finegrain.models.network import Outputs
-from finegrain.scores.base import Known, Offer, Score, State, head_logits
+from finegrain.models.outputs import Outputs
+from finegrain.scores.base import FitData, ModelCapabilities, Score, State, head_logits
 from finegrain.scores.gaussian import too_wide_for_covariance
 
 
@@ -22,17 +22,17 @@ class VirtualLogit(Score):
 
     reads = ("features", "linear")
 
-    def refusal(self, offer: Offer) -> str | None:
-        if reason := too_wide_for_covariance(offer):
+    def refusal(self, capabilities: ModelCapabilities) -> str | None:
+        if reason := too_wide_for_covariance(capabilities):
             return reason
-        if self.dimensions and self.dimensions >= min(offer.width, offer.train_images):
-            return f"`dimensions` must be below the {offer.width} features and the {offer.train_images} training images"
-        return super().refusal(offer)
+        if self.dimensions and self.dimensions >= min(capabilities.width, capabilities.train_images):
+            return f"`dimensions` must be below the {capabilities.width} features and the {capabilities.train_images} training images"
+        return super().refusal(capabilities)
 
     def revision(self) -> str | None:
         return "2"
 
-    def fit(self, known: Known) -> State:
+    def fit(self, known: FitData) -> State:
         origin = -torch.linalg.pinv(known.head["weight"], rtol=1e-6) @ known.head["bias"]
         shifted = known.train.features - origin
         powers, directions = torch.linalg.eigh(shifted.T @ shifted)
@@ -56,7 +56,7 @@ class BoundaryDistance(Score):
 
     reads = ("features", "linear")
 
-    def fit(self, known: Known) -> State:
+    def fit(self, known: FitData) -> State:
         weight = known.head["weight"]
         gaps = (
             torch.cdist(weight, weight, compute_mode="donot_use_mm_for_euclid_dist").fill_diagonal_(1).clamp_min(1e-30)

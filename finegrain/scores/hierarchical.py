@@ -6,9 +6,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from finegrain.models.network import Outputs
-from finegrain.scores.base import Known, Score, State
-from finegrain.sources.base import Lineage
+from finegrain.config.lineage import Lineage
+from finegrain.models.outputs import Outputs
+from finegrain.scores.base import FitData, Score, State
 
 
 def node_numbers(classes: Sequence[Lineage]) -> Tensor:
@@ -32,7 +32,7 @@ class PathProbability(Score):
     name: str = "path_probability"
     statistic: Literal["mean", "leaf", "mean_entropy", "max_entropy", "min_entropy"] = "mean"
 
-    def fit(self, known: Known) -> State:
+    def fit(self, known: FitData) -> State:
         return {"nodes": node_numbers(known.classes)}
 
     def compute(self, outputs: Outputs, state: State) -> Tensor:

@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from finegrain.models.network import Outputs
+from finegrain.models.outputs import Outputs
 from finegrain.scores.base import Score, State, is_largest
 from finegrain.scores.softmax import entropy, log_probabilities
 

@@ -4,9 +4,9 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from finegrain.models.network import Outputs
-from finegrain.models.spill import in_chunks
-from finegrain.scores.base import Known, Offer, Score, State, unit_length
+from finegrain.compute.large_tensors import in_chunks
+from finegrain.models.outputs import Outputs
+from finegrain.scores.base import FitData, ModelCapabilities, Score, State, unit_length
 
 _BANK_ROWS = 8192
 
@@ -24,12 +24,12 @@ class _Neighbours(Score):
     k: PositiveInt | None = None
     """By default 10, or the median class size if that is less."""
 
-    def refusal(self, offer: Offer) -> str | None:
-        if self.k and self.k > offer.train_images:
-            return f"k is {self.k}, and there are only {offer.train_images} training images"
-        return super().refusal(offer)
+    def refusal(self, capabilities: ModelCapabilities) -> str | None:
+        if self.k and self.k > capabilities.train_images:
+            return f"k is {self.k}, and there are only {capabilities.train_images} training images"
+        return super().refusal(capabilities)
 
-    def fit(self, known: Known) -> State:
+    def fit(self, known: FitData) -> State:
         k = self.k or min(10, int(known.train_labels.unique(return_counts=True)[1].median()))
         bank = in_chunks(lambda rows: self.entries(known.train.rows(rows)), len(known.train_labels))
         # The count is the length of a tensor, which keeps it a constant in an exported graph.

@@ -2,7 +2,8 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from finegrain.models.network import Network, Outputs
+from finegrain.models.network import Network
+from finegrain.models.outputs import Outputs
 from finegrain.scores.base import ModelScore, State
 from finegrain.scores.softmax import odds_against
 

@@ -8,8 +8,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from finegrain.models.network import Outputs
-from finegrain.scores.base import Known, Score, State, head_logits
+from finegrain.models.outputs import Outputs
+from finegrain.scores.base import FitData, Score, State, head_logits
 
 Percentile = Annotated[float, Field(gt=0, lt=100)]
 
@@ -22,7 +22,7 @@ class _Shaped(Score):
     @abstractmethod
     def shape(self, features: Tensor, state: State) -> Tensor: ...
 
-    def fit(self, known: Known) -> State:
+    def fit(self, known: FitData) -> State:
         return dict(known.head)
 
     def compute(self, outputs: Outputs, state: State) -> Tensor:
@@ -43,7 +43,7 @@ class ReAct(_Shaped):
 
     reads = ("features", "linear")
 
-    def fit(self, known: Known) -> State:
+    def fit(self, known: FitData) -> State:
         return known.head | {"ceiling": torch.tensor(np.percentile(known.train.features.numpy(), self.percentile))}
 
     def shape(self, features: Tensor, state: State) -> Tensor:

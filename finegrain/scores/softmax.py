@@ -12,8 +12,8 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from finegrain.models.network import Outputs
-from finegrain.scores.base import Known, Score, State, is_largest
+from finegrain.models.outputs import Outputs
+from finegrain.scores.base import FitData, Score, State, is_largest
 
 
 def odds_against(logits: Tensor) -> Tensor:
@@ -47,7 +47,7 @@ class Temperature(Score):
 
     fits_on_val = True
 
-    def fit(self, known: Known) -> State:
+    def fit(self, known: FitData) -> State:
         def loss(log_temperature: float) -> float:
             return cross_entropy(known.val.logits / math.exp(log_temperature), known.val_labels).item()
 

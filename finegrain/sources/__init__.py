@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from finegrain.files.settings import Registry
+from finegrain.config.registry import Registry
 from finegrain.sources.base import Source
 from finegrain.sources.celeba import CelebA
 from finegrain.sources.fgvc_aircraft import FgvcAircraft

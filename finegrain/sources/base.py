@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 from unicodedata import normalize
 
-from finegrain.files.digests import digest_bytes, file_stamp
-from finegrain.files.errors import InputError
+from finegrain.config.lineage import Lineage
+from finegrain.config.settings import Settings
 from finegrain.files.pictures import Box
-from finegrain.files.settings import Settings
-
-Lineage = tuple[str, ...]
-"""Names from the top of the tree down."""
+from finegrain.runtime.errors import InputError
+from finegrain.runtime.hashing import digest_bytes, file_stamp
 
 PARTITION_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
-from finegrain.files.errors import InputError, suggest
-from finegrain.files.progress import log
-from finegrain.files.settings import Names
+from finegrain.config.lineage import Lineage
+from finegrain.config.settings import Names
 from finegrain.files.text import read_text
-from finegrain.sources.base import FileSource, Lineage, Record, pick_levels
+from finegrain.runtime.errors import InputError, suggest
+from finegrain.runtime.progress import log
+from finegrain.sources.base import FileSource, Record, pick_levels
 
 _PARTITIONS = {"0": "train", "1": "val", "2": "test"}
 

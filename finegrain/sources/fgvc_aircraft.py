@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from finegrain.files.download import download_archive
-from finegrain.files.errors import InputError
 from finegrain.files.pictures import Box
 from finegrain.files.text import read_text
+from finegrain.runtime.errors import InputError
 from finegrain.sources.base import FileSource, Record, pick_levels
 
 URL = "https://www.robots.ox.ac.uk/~vgg/data/fgvc-aircraft/archives/fgvc-aircraft-2013b.tar.gz"

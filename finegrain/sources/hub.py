@@ -10,11 +10,11 @@ from typing import Any, Literal, Self
 import pyarrow as pa
 from pydantic import model_validator
 
-from finegrain.files.digests import digest, file_stamp
-from finegrain.files.errors import InputError, listed, suggest
-from finegrain.files.locations import cache_folder
-from finegrain.files.progress import log
-from finegrain.files.settings import Names
+from finegrain.config.settings import Names
+from finegrain.runtime.errors import InputError, listed, suggest
+from finegrain.runtime.hashing import digest, file_stamp
+from finegrain.runtime.paths import cache_folder
+from finegrain.runtime.progress import log
 from finegrain.sources.base import PARTITION_NAMES, Record, Source
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from finegrain.files.errors import InputError
-from finegrain.files.settings import Names
+from finegrain.config.settings import Names
+from finegrain.runtime.errors import InputError
 from finegrain.sources.base import FileSource, Record
 
 _PREFIXES = {"train": "train", "test": "t10k"}

@@ -9,10 +9,11 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import ElementTree
 
-from finegrain.files.errors import Faults, InputError, suggest
+from finegrain.config.lineage import Lineage
 from finegrain.files.pictures import SUFFIXES, Box
 from finegrain.files.text import read_text
-from finegrain.sources.base import Lineage, pixel_box
+from finegrain.runtime.errors import Faults, InputError, suggest
+from finegrain.sources.base import pixel_box
 from finegrain.sources.ship_tree import NAMES, TYPES
 
 

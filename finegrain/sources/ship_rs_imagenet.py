@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from finegrain.files.errors import Faults, InputError
-from finegrain.files.progress import log
-from finegrain.sources.base import FileSource, Lineage, Record, pick_levels
+from finegrain.config.lineage import Lineage
+from finegrain.runtime.errors import Faults, InputError
+from finegrain.runtime.progress import log
+from finegrain.sources.base import FileSource, Record, pick_levels
 from finegrain.sources.ship_annotations import Scenes, Ship, coco_scenes, voc_scenes
 from finegrain.sources.ship_tree import TYPES
 

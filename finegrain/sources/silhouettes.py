@@ -13,7 +13,7 @@ from typing import Literal
 from PIL import Image, ImageDraw
 from pydantic import PositiveInt
 
-from finegrain.files.digests import digest
+from finegrain.runtime.hashing import digest
 from finegrain.sources.base import Record, Source, pick_levels
 
 Points = list[tuple[float, float]]

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from finegrain.files.errors import Faults, InputError
+from finegrain.config.settings import Encoding
 from finegrain.files.pictures import Box
-from finegrain.files.settings import Encoding
 from finegrain.files.tables import Table, column_key, read_table
 from finegrain.files.text import clean_name
+from finegrain.runtime.errors import Faults, InputError
 from finegrain.sources.base import PARTITION_NAMES, FileSource, Record, pixel_box
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")

@@ -5,7 +5,7 @@ An image's lineage is then one name, which lists the held-out attributes that it
 
 from collections.abc import Iterable
 
-from finegrain.files.errors import Faults, InputError, suggest
+from finegrain.runtime.errors import Faults, InputError, suggest
 from finegrain.sources.base import Record
 from finegrain.splits.hierarchy import HierarchyFile, OwnClasses
 from finegrain.splits.holdouts import Holdouts

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from finegrain.files.errors import RunError, listed
+from finegrain.runtime.errors import RunError, listed
 from finegrain.splits.duplicates import find_copies
 from finegrain.splits.inspection import Prints
 from finegrain.splits.manifest import Row

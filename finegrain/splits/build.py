@@ -6,9 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from finegrain.files.digests import digest, shuffled
-from finegrain.files.errors import Faults, InputError, listed
-from finegrain.sources.base import Lineage, Record
+from finegrain.config.lineage import Lineage, path_of
+from finegrain.runtime.errors import Faults, InputError, listed
+from finegrain.runtime.hashing import digest, shuffled
+from finegrain.sources.base import Record
 from finegrain.splits.attributes import attribute_holdouts, attribute_records
 from finegrain.splits.audit import find_leaks, verify
 from finegrain.splits.hierarchy import HierarchyFile, OwnClasses
@@ -17,7 +18,7 @@ from finegrain.splits.inspection import Prints, inspect
 from finegrain.splits.labels import labelled_records
 from finegrain.splits.manifest import Row, Split
 from finegrain.splits.partitions import assign_partitions, surplus_training_ids
-from finegrain.splits.tree import Tree, path_of
+from finegrain.splits.tree import Tree
 
 
 @dataclass

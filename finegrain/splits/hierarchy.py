@@ -16,10 +16,10 @@ from pydantic import (
     field_validator,
 )
 
-from finegrain.files.documents import Document, read_document
-from finegrain.files.errors import Faults, InputError, suggest
-from finegrain.files.locations import PathLike, data_folder
-from finegrain.files.settings import Fraction, Names, Settings, Version, as_list, validate
+from finegrain.config.settings import Fraction, Names, Settings, Version, as_list, validate
+from finegrain.files.yaml import Document, read_document
+from finegrain.runtime.errors import Faults, InputError, suggest
+from finegrain.runtime.paths import PathLike, data_folder
 from finegrain.sources import AnySource
 from finegrain.sources.base import Source
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from finegrain.files.digests import shuffled
-from finegrain.files.documents import Keys
-from finegrain.files.errors import Faults, InputError
-from finegrain.sources.base import Lineage
+from finegrain.config.lineage import Lineage, ancestry, path_of
+from finegrain.files.yaml import Keys
+from finegrain.runtime.errors import Faults, InputError
+from finegrain.runtime.hashing import shuffled
 from finegrain.splits.hierarchy import Every, HierarchyFile, Sample
-from finegrain.splits.tree import Tree, ancestry, path_of
+from finegrain.splits.tree import Tree
 
 _ATTEMPTS = 200
 _BLOCKS = ("holdout", "tuning")

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from finegrain.files.digests import digest
-from finegrain.files.errors import Faults
-from finegrain.files.locations import cache_folder
+from finegrain.files.array_cache import cached_rows
 from finegrain.files.pictures import Box, PictureError, decode, in_threads
-from finegrain.files.rows import cached_rows
+from finegrain.runtime.errors import Faults
+from finegrain.runtime.hashing import digest
+from finegrain.runtime.paths import cache_folder
 from finegrain.sources.base import Record, Source
 
 THUMBNAIL = 16

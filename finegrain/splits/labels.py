@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from finegrain.files.documents import Document, Keys
-from finegrain.files.errors import Faults, InputError, listed, suggest
+from finegrain.config.lineage import Lineage, path_of
 from finegrain.files.text import as_it_looks, clean_name
-from finegrain.sources.base import Lineage, Record
+from finegrain.files.yaml import Document, Keys
+from finegrain.runtime.errors import Faults, InputError, listed, suggest
+from finegrain.sources.base import Record
 from finegrain.splits.hierarchy import HierarchyFile
-from finegrain.splits.tree import Tree, path_of
+from finegrain.splits.tree import Tree
 
 
 def labelled_records(file: HierarchyFile, faults: Faults) -> tuple[list[Record], Tree]:

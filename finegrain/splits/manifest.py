@@ -10,15 +10,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from finegrain.files.atomic import atomic_path
-from finegrain.files.digests import digest
-from finegrain.files.documents import read_document, write_document
-from finegrain.files.errors import Faults, InputError
+from finegrain.config.lineage import Lineage
+from finegrain.config.settings import validate
+from finegrain.files.folders import read_info, write_info
 from finegrain.files.pictures import Box, PictureError, Size, decode
-from finegrain.files.settings import validate
-from finegrain.files.stored import read_info, write_info
 from finegrain.files.tables import read_frame, write_csv, write_frame
-from finegrain.sources.base import Lineage, Source
+from finegrain.files.yaml import read_document, write_document
+from finegrain.runtime.atomic import atomic_path
+from finegrain.runtime.errors import Faults, InputError
+from finegrain.runtime.hashing import digest
+from finegrain.sources.base import Source
 from finegrain.splits.hierarchy import Hierarchy
 
 

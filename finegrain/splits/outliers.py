@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 from pydantic import model_serializer, model_validator
 
-from finegrain.files.digests import digest
-from finegrain.files.documents import Document
-from finegrain.files.errors import Faults, InputError, listed, suggest
-from finegrain.files.settings import Names, Settings
+from finegrain.config.settings import Names, Settings
+from finegrain.files.yaml import Document
+from finegrain.runtime.errors import Faults, InputError, listed, suggest
+from finegrain.runtime.hashing import digest
 from finegrain.sources import AnySource
 from finegrain.sources.base import Record
 from finegrain.sources.imagenet_lists import CLASS_LISTS, class_keys

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from finegrain.files.digests import shuffled
-from finegrain.sources.base import Lineage, Record
+from finegrain.config.lineage import Lineage
+from finegrain.runtime.hashing import shuffled
+from finegrain.sources.base import Record
 from finegrain.splits.hierarchy import Hierarchy
 
 DEFAULT_TEST_FRACTION = 0.2

@@ -3,27 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from finegrain.files.errors import InputError, listed, suggest
-from finegrain.sources.base import Lineage
+from finegrain.config.lineage import Lineage, ancestry, path_of
+from finegrain.runtime.errors import InputError, listed, suggest
 from finegrain.splits.hierarchy import Every
-
-
-def path_of(node: Lineage) -> str:
-    return "/".join(node)
-
-
-def ancestry(node: Lineage) -> list[Lineage]:
-    """From the root, which is the empty path, down to the node itself."""
-    return [node[:depth] for depth in range(len(node) + 1)]
-
-
-def shared_depth(first: Lineage, second: Lineage) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((depth for depth, (a, b) in pairs if a != b), min(len(first), len(second)))
-
-
-def tree_distance(first: Lineage, second: Lineage) -> int:
-    return len(first) + len(second) - 2 * shared_depth(first, second)
 
 
 class Tree:

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import pandas as pd
-import torch
 
-from finegrain.files.launch import usable_cores
-from finegrain.files.rows import Rows
+from finegrain.compute import distributed
+from finegrain.files.array_cache import Rows
 from finegrain.images.augment import Augmenter
 from finegrain.images.batches import Batch, TrainingBatches
+from finegrain.inference.features import cached_features, model_inputs
+from finegrain.inference.inputs import pixel_inputs
 from finegrain.methods.base import Method, Session
-from finegrain.models import team
-from finegrain.models.inputs import cached_features, model_inputs, pixel_inputs
-from finegrain.models.network import Classifier, Network
+from finegrain.models.heads.linear import Classifier
+from finegrain.models.network import Network
 from finegrain.models.settings import ModelSettings
+from finegrain.models.task import labels_of
+from finegrain.runtime.launch import usable_cores
 from finegrain.sources.base import Source
 from finegrain.splits.manifest import Split
 from finegrain.training.settings import TrainSettings
@@ -36,8 +39,7 @@ def open_session(job: TrainingJob, network: Network) -> tuple[Session, int]:
     """The session, and its number of steps per epoch."""
     split, settings, device = job.split, job.settings, network.device
     is_train = split.manifest.set == "train"
-    targets = torch.from_numpy(split.targets())
-    labels = targets.float() if split.is_multi_label else torch.tensor(split.labels())
+    labels = labels_of(split)
     train_labels, val_labels = (labels[mask.tolist()] for mask in (is_train, job.selection))
     may_cache = not (job.method.needs_pixels or settings.augment)
     trunk = network.frozen_trunk() if may_cache else None
@@ -48,17 +50,18 @@ def open_session(job: TrainingJob, network: Network) -> tuple[Session, int]:
         return (cached_features(trunk, images, sources) if trunk else pixel_inputs(images, sources, job.model)).rows
 
     plain = model_inputs(network, split.manifest[is_train], split.sources, job.model)
-    is_whole = settings.optimizer == "lbfgs"  # Each process then makes the same fit, on all the images.
+    is_whole = settings.fits_at_once
     batches = TrainingBatches(
         known=plain.rows if trunk and trunk.is_frozen else rows(split.manifest[is_train], split.sources),
-        targets=targets[is_train.tolist()],
+        labels=train_labels,
+        targets=partial(network.task.targets, classes=len(split.classes)),
         outliers=rows(job.outliers[0], {"": job.outliers[1]}) if job.outliers else None,
         outliers_per_image=job.method.outlier_ratio,
         augment=None if trunk else Augmenter(settings.augment, job.model.image_size),
         batch_size=len(plain) if is_whole else settings.batch_size,
         streams=job.method.streams,
         seed=job.seed,
-        part=slice(None) if is_whole else slice(team.rank(), None, team.size()),
+        part=slice(None) if is_whole else slice(distributed.rank(), None, distributed.size()),
     )
     # On a CPU the model wants every core, and loading from the store takes little beside it.
     default_workers = min(8, usable_cores() - 1) if device.type != "cpu" and not trunk else 0

@@ -13,18 +13,19 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from finegrain.files.progress import log, progress
+from finegrain.compute import distributed
+from finegrain.compute.devices import on_device, seeded
+from finegrain.compute.patching import replaced
+from finegrain.inference.passes import outputs_of
 from finegrain.methods.base import Session
-from finegrain.models import team
-from finegrain.models.backbones import Backbone
-from finegrain.models.blueprint import Blueprint
-from finegrain.models.heads import Standardise
-from finegrain.models.inputs import outputs_of
-from finegrain.models.network import Classifier, Network
-from finegrain.models.patching import replaced
+from finegrain.models.backbones.base import Backbone
+from finegrain.models.build import Blueprint
+from finegrain.models.heads.linear import Classifier, Standardise
+from finegrain.models.network import Network
+from finegrain.runtime.progress import log, progress
 from finegrain.training.checkpoints import Checkpoint
 from finegrain.training.data import TrainingJob, open_session
-from finegrain.training.devices import on_device, seeded
+from finegrain.training.linear_probe import fit_at_once
 from finegrain.training.optimizers import build_optimizer, learning_rate
 from finegrain.training.steps import take_step
 from finegrain.training.trackers import Record
@@ -47,12 +48,15 @@ def train_network(
         for epoch in range(len(state.history), settings.epochs):
             started = time.perf_counter()
             # Each process drops out other units, and the first the same as if it were alone.
-            with seeded(job.seed, _EPOCH, epoch, *[team.rank()] * bool(team.rank())):
-                row = _run_epoch(job, network, optimizer, session, epoch, steps, advance)
+            with seeded(job.seed, _EPOCH, epoch, *[distributed.rank()] * bool(distributed.rank())):
+                if settings.fits_at_once:
+                    row = fit_at_once(job, network, session, epoch, (job.seed, _STEP, epoch))
+                else:
+                    row = _run_epoch(job, network, optimizer, session, epoch, steps, advance)
                 _require_finite(row["loss"], checkpoint_path, epoch)
                 if method.after_epoch(network, epoch, session):
                     optimizer, state.chosen_epoch = build_optimizer(on_device(network), settings), 0
-            team.copy_first(network.state_dict().values())  # A hook may have moved the processes apart.
+            distributed.broadcast(network.state_dict().values())  # A hook may have moved the processes apart.
             row |= _validate(network, session)
             _require_finite(row["val_loss"], checkpoint_path, epoch)  # The last step may have ruined the weights.
             state.history.append(row | {"seconds": time.perf_counter() - started})
@@ -61,7 +65,7 @@ def train_network(
             if settings.checkpoint == "last" or row["val_accuracy"] >= best:
                 state.choose(network)
             if epoch + 1 < settings.epochs:
-                team.on_first(partial(state.save, checkpoint_path, network, optimizer))
+                distributed.on_main_process(partial(state.save, checkpoint_path, network, optimizer))
             if record:
                 record(state.history[-1], epoch + 1)
             numbers = epoch + 1, settings.epochs, row["loss"], row["val_accuracy"]
@@ -72,7 +76,7 @@ def train_network(
         train, val = (partial(outputs_of, network, inputs) for inputs in (session.train, session.val))
         network.finish(train, val, session.val_labels)
         method.finish(network, session)
-    team.copy_first(network.state_dict().values())
+    distributed.broadcast(network.state_dict().values())
     return network.eval(), state
 
 
@@ -83,7 +87,7 @@ def _set_up(job: TrainingJob, init: Classifier | None, state: Checkpoint) -> tup
         if state.history:
             log.info("Going on after epoch %d", len(state.history))
             network.load_state_dict(state.weights)
-        team.copy_first(network.state_dict().values())
+        distributed.broadcast(network.state_dict().values())
         session, steps = open_session(job, network)
         if not state.history:
             if network.frozen_trunk():
@@ -102,7 +106,7 @@ def _run_epoch(
     steps: int,
     advance: Callable[[float], None],
 ) -> dict[str, float]:
-    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=team.device()))
+    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=distributed.device()))
     with _tuned(network.train(), job.settings.compile):
         for step, batch in enumerate(session.batches(epoch), start=epoch * steps):
             lr = learning_rate(job.settings, step, job.settings.epochs * steps)
@@ -112,8 +116,7 @@ def _run_epoch(
             for name, loss in losses.items():
                 totals[name] += batch.share * loss  # Read once per epoch, so a step never waits for the device.
             advance(1)
-    shares = steps * (team.size() if job.settings.optimizer == "lbfgs" else 1)
-    terms = {f"loss_{name}": team.summed(total).item() / shares for name, total in totals.items()}
+    terms = {f"loss_{name}": distributed.summed(total).item() / steps for name, total in totals.items()}
     return {"epoch": epoch + 1, "lr": lr, "loss": sum(terms.values()), **terms}
 
 
@@ -131,7 +134,7 @@ def _tuned(network: Network, compiles: bool) -> Iterator[None]:
 
 def _require_finite(loss: float, checkpoint_path: Path, epoch: int) -> None:
     if not math.isfinite(loss):
-        raise team.SharedError(
+        raise distributed.SharedError(
             f"{checkpoint_path.parent}: the loss is not finite in epoch {epoch + 1}. "
             "Lower train.lr, or set train.clip_norm, and train into a new folder."
         )
@@ -146,7 +149,7 @@ def _standardise(network: Network, session: Session) -> None:
 
 def _validate(network: Network, session: Session) -> dict[str, float]:
     logits = outputs_of(network, session.val, "Validating").logits
-    correct = (logits > 0 if network.is_multi_label else logits.argmax(dim=1)) == session.val_labels
+    correct = network.task.decisions(logits, session.val_labels)["correct"]
     return {
         "val_accuracy": correct.double().mean().item(),
         "val_loss": network.criterion(logits, session.val_labels).item(),

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from finegrain.files.settings import Fraction, Settings, as_list
+from finegrain.config.settings import Fraction, Settings, as_list
 from finegrain.images.augment import Step, default_steps
 from finegrain.methods.base import Method
 from finegrain.models.settings import ModelSettings
@@ -35,6 +35,11 @@ class TrainSettings(Settings):
     workers: NonNegativeInt | None = None
     compile: bool = False
     trackers: Annotated[list[Tracker], BeforeValidator(as_list)] = []
+
+    @property
+    def fits_at_once(self) -> bool:
+        """Whether the head is fitted on all the features together, and not in batches."""
+        return self.optimizer == "lbfgs"
 
     def resolved(self, model: ModelSettings, method: Method, has_init: bool) -> Self:
         """With the defaults that depend on the rest of the recipe."""

@@ -10,7 +10,7 @@ from accelerate import Accelerator
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 from pydantic import AfterValidator
 
-from finegrain.files.errors import suggest
+from finegrain.runtime.errors import suggest
 
 Record = Callable[[Mapping[str, float], int], None]
 """Takes named values, and the epoch that they belong to."""

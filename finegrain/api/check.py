@@ -1,0 +1,42 @@
+"""`check`: every fault, with no training."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from finegrain.api.split import make_split
+from finegrain.detector.calibration import shortage
+from finegrain.files.yaml import read_document
+from finegrain.planning.plan import summaries
+from finegrain.planning.planner import plan_runs
+from finegrain.planning.resolve import Overrides
+from finegrain.runtime.errors import Faults
+from finegrain.runtime.locks import using_cache
+from finegrain.runtime.paths import PathLike, find_yaml, several, shipped
+from finegrain.runtime.progress import log
+
+
+@using_cache()
+def check(files: PathLike | Sequence[PathLike], *, data: PathLike | None = None, set: Overrides = ()) -> str:
+    """Validate recipes or hierarchies against their data and models, without training. Returns a summary."""
+    faults, recipes, lines = Faults(), [], []
+    for reference in several(files):
+        with faults.collect():
+            if _is_hierarchy(reference):
+                lines.append(make_split(reference, data, 0, download=False).summary())
+            else:
+                recipes.append(reference)
+    plans = plan_runs(recipes, data, set, False, faults)
+    faults.raise_any()
+    for plan in plans:
+        too_few = not plan.split.is_multi_label and shortage(int(plan.roles[1].sum()), plan.recipe.detector.accept)
+        for warning in (*plan.split.warnings, *plan.warnings(), *filter(None, [too_few])):
+            log.warning("%s: %s", plan.recipe.name, warning)
+    runs = [f"Ready to train: {', '.join(plan.folder_name for plan in plans)}"] if plans else []
+    return "\n\n".join([*lines, *summaries(plans), *runs])
+
+
+def _is_hierarchy(reference: PathLike) -> bool:
+    if Path(reference).is_file():
+        return "source" in read_document(find_yaml(reference, "hierarchies")).data
+    name = str(reference).removesuffix(".yaml")
+    return name in shipped("hierarchies") and name not in shipped("recipes")

@@ -1,0 +1,90 @@
+"""`evaluate_model`: a user's own module, as a run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import nn
+
+from finegrain.api.evaluate import Scores, chosen_scores
+from finegrain.api.split import load_split
+from finegrain.compute.tensor_files import released_tensors_digest, tensors_digest
+from finegrain.config.lineage import path_of
+from finegrain.config.settings import validate
+from finegrain.evaluation.evaluate_run import Model, evaluate_run, open_scorer
+from finegrain.evaluation.request import Request, with_added
+from finegrain.evaluation.wrapped import Wrapped
+from finegrain.files.folders import check_output, holds, read_info
+from finegrain.files.yaml import Document, Place
+from finegrain.methods.base import Method
+from finegrain.models.backbones.base import Normalise
+from finegrain.models.settings import ModelSettings
+from finegrain.runs.run import Run
+from finegrain.runtime.errors import Faults, InputError, listed
+from finegrain.runtime.hashing import digest
+from finegrain.runtime.locks import locked, using_cache
+from finegrain.runtime.paths import PathLike
+from finegrain.splits.manifest import Split
+from finegrain.splits.tree import Tree
+
+_SIZES = {"image_size", "resize"}
+
+
+@using_cache()
+def evaluate_model(
+    model: nn.Module,
+    split: PathLike | Split,
+    out: PathLike,
+    *,
+    image_size: int | Sequence[int] = 224,
+    resize: int | Sequence[int] | None = None,
+    mean: Sequence[float] = IMAGENET_DEFAULT_MEAN,
+    std: Sequence[float] = IMAGENET_DEFAULT_STD,
+    classes: Sequence[str] | None = None,
+    scores: Scores = Method.default_scores,
+    name: str | None = None,
+    data: PathLike | None = None,
+) -> Run:
+    """Evaluate a classifier that was trained elsewhere, on the split's `train` set alone, into a run.
+
+    `model` maps normalised images to logits, in the order of `classes`: by default that of the split's.
+    """
+    split, folder, faults = load_split(split, data=data), Path(out), Faults()
+    sizes = Document({"image_size": image_size, "resize": resize}, {(): Place("evaluate_model")})
+    settings = validate(ModelSettings, sizes, faults)
+    faults.raise_any()
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        network = Wrapped(model, Normalise(mean, std), _class_order(split, classes), settings.image_size)
+        network.is_multi_label = split.is_multi_label
+        state, sizes = network.state_dict(), settings.model_dump(mode="json", include=_SIZES)
+        key = digest(tensors_digest(state), str(model), network.order, sizes, split.fingerprint)
+        with locked(folder):
+            if holds(folder, "run") and "training" not in (info := read_info(folder, "run")):
+                sizes |= {"backbone": "resnet18", "pretrained": True, "freeze": None, "head": "linear"}
+                released = digest(released_tensors_digest(state), network.order, sizes, split.fingerprint)
+                key = released if info["key"] == released else key
+            check_output(folder, "run", key)
+            own, label = Model(lambda: network, settings), name or folder.resolve().name
+            run = Run(folder, {"key": key, "fingerprint": split.fingerprint})
+            run.split = split
+            scorer, is_new = open_scorer(run, Request({}), own)
+            chosen = chosen_scores(scores, scorer.capabilities, split, [])
+            run = Run.start(folder, split, {"key": key, "family": label, "name": label, "method": type(model).__name__})
+            evaluate_run(run, Request(with_added(run, chosen)), own, (scorer, is_new))
+    finally:
+        for module, was_training in modes:
+            module.training = was_training
+    return run
+
+
+def _class_order(split: Split, classes: Sequence[str] | None) -> list[int]:
+    """For each class of the split, its position among the model's outputs."""
+    if classes is None:
+        return list(range(len(split.classes)))
+    tree = Tree(split.classes, split.hierarchy.levels)
+    given = [tree.find(name, "classes", len(tree.levels))[0] for name in classes]
+    if sorted(given) != split.classes:
+        lacking = listed(path_of(lineage) for lineage in split.classes if given.count(lineage) != 1)
+        raise InputError(f"classes: name each known class of the split once. Check {lacking}.")
+    return [given.index(lineage) for lineage in split.classes]

@@ -1,0 +1,47 @@
+"""`report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from finegrain.files.folders import check_output, holds
+from finegrain.reporting.page import write_report
+from finegrain.runs.run import HISTORY, PREDICTIONS, SCORES_FILE, VERDICTS_FILE, Run
+from finegrain.runtime.errors import Faults, InputError
+from finegrain.runtime.locks import using_cache
+from finegrain.runtime.paths import PathLike, several
+from finegrain.runtime.progress import log
+
+
+@using_cache()
+def report(
+    runs: PathLike | Sequence[PathLike], out: PathLike, *, gallery: bool = False, data: PathLike | None = None
+) -> Path:
+    """Compare runs, or folders of runs. Returns the page. `gallery` adds pictures of the worst mistakes.
+
+    A run that is damaged or unfinished is left out, and the page says so.
+    """
+    faults, unusable, opened, notes = Faults(), Faults(), [], []
+    for given in map(Path, several(runs)):
+        marks = ("*/run.json", "runs/*/run.json", "*/split/split.json", "runs/*/split/split.json")
+        inside = {path.parents[mark.count("split/")] for mark in marks for path in given.glob(mark)}
+        for folder in [given] if holds(given, "run") or not inside else sorted(inside):
+            with (unusable if holds(folder, "run") or holds(folder / "split", "split") else faults).collect():
+                opened.append(_readable(folder))
+    with faults.collect():
+        check_output(Path(out), "report")
+    faults.add(*([] if opened else unusable.found))
+    faults.raise_any()
+    if not opened:
+        raise InputError("Name at least one run to report on.")
+    notes += [f"A run is left out of the report. {fault}" for fault in unusable.found]
+    notes += [f"{run.folder.name} has lost its {HISTORY}." for run in opened if HISTORY in run.damaged()]
+    for note in notes:
+        log.warning("%s", note)
+    return write_report(opened, Path(out), gallery, notes, data)
+
+
+def _readable(folder: Path) -> Run:
+    run = Run.open(folder)
+    run.require(SCORES_FILE, PREDICTIONS, VERDICTS_FILE)
+    assert run.scores is not None  # Reading them checks them against the split.
+    return run

@@ -1,0 +1,82 @@
+"""`run`: a whole study."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from finegrain.compute import distributed
+from finegrain.config.settings import as_list
+from finegrain.execution.run_folder import check_folder
+from finegrain.execution.schedule import carry_out, one_by_one
+from finegrain.execution.slurm import slurm_runner
+from finegrain.files.folders import check_output, check_writable, holds
+from finegrain.planning.plan import Plan, summaries
+from finegrain.planning.planner import plan_runs
+from finegrain.planning.resolve import Overrides
+from finegrain.reporting.page import write_report
+from finegrain.runs.run import Run
+from finegrain.runtime.errors import Faults, InputError, RunError
+from finegrain.runtime.locks import using_cache
+from finegrain.runtime.paths import PathLike, several
+from finegrain.runtime.progress import log
+
+Repeats = int | str | Sequence[int] | None
+
+
+@using_cache()
+def run(
+    recipes: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    data: PathLike | None = None,
+    set: Overrides = (),
+    seeds: Repeats = None,
+    draws: Repeats = None,
+    download: bool = False,
+    gallery: bool = False,
+    slurm: str | Mapping[str, Any] | None = None,
+) -> Path:
+    """Train every recipe into `out/runs`, skipping finished runs, and compare them. Returns the report's page."""
+    faults, folder = Faults(), Path(out)
+    repeats = {key: value for key, value in (("seeds", seeds), ("draws", draws)) if value is not None}
+    if isinstance(set, Mapping):
+        overrides: Overrides = {**set, **repeats}
+    else:
+        texts = {key: value if isinstance(value, int | str) else list(value) for key, value in repeats.items()}
+        overrides = [*as_list(set), *(f"{key}={text}" for key, text in texts.items())]
+    plans = _by_folder(plan_runs(several(recipes), data, overrides, download, faults), folder / "runs", faults)
+    is_sound = not faults.found
+    with faults.collect():
+        check_writable(folder)
+        if holds(folder, "run") or holds(folder, "split") or holds(folder, "report") or holds(folder, "detector"):
+            raise InputError(f"{folder}: this folder holds the output of another command. Choose another --out.")
+        check_output(folder / "report", "report")
+    with faults.collect():
+        runner = one_by_one if slurm is None else slurm_runner(slurm, folder / "slurm")
+    for place, plan in plans.items():
+        with faults.collect():
+            check_folder(plan if is_sound else None, place)
+    faults.raise_any()
+    log.info("%s\n", "\n".join(summaries(list(plans.values()))))
+
+    failed = carry_out(plans, runner)
+    notes = [f"{place.name} failed and is not in the report: {reason}" for place, reason in failed.items()]
+    if finished := [place for place in plans if place not in failed]:
+        with distributed.working_together():
+            distributed.on_main_process(
+                lambda: str(write_report(list(map(Run.open, finished)), folder / "report", gallery, notes))
+            )
+    if notes:
+        raise RunError("\n".join(notes))
+    return folder / "report" / "index.html"
+
+
+def _by_folder(plans: list[Plan], parent: Path, faults: Faults) -> dict[Path, Plan]:
+    by_name: dict[str, Plan] = {}
+    for plan in plans:
+        first = by_name.setdefault(plan.folder_name.casefold(), plan)
+        if (first.training_key, first.resolved()) != (plan.training_key, plan.resolved()):
+            faults.add(f"Two different recipes are named '{plan.recipe.name}'. Give each its own `name`.")
+    if not plans and not faults.found:
+        faults.add("Name at least one recipe. `finegrain list` shows those that ship.")
+    return {parent / plan.folder_name: plan for plan in by_name.values()}

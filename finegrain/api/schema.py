@@ -1,0 +1,28 @@
+"""`schema`: files from which editors complete and check recipes and hierarchies."""
+
+from pathlib import Path
+
+from finegrain.files.folders import check_writable
+from finegrain.planning.recipe import Recipe
+from finegrain.planning.schema import Schema, schema_of
+from finegrain.runtime.atomic import write_json
+from finegrain.runtime.paths import PathLike
+from finegrain.splits.hierarchy import Hierarchy
+
+_READ_BEFORE_VALIDATION: dict[str, Schema] = {
+    "extends": {"type": ["string", "null"], "description": "A recipe to start from."},
+    "compare": {"type": ["array", "string", "null"], "items": {"type": "string"}, "description": "A study's recipes."},
+    "grid": {"type": ["object", "null"], "description": "Keys, each with the values to try."},
+    "init": {"anyOf": [{"type": ["string", "null"]}, {"$ref": "#"}], "description": "Whose weights to start from."},
+}
+
+
+def schema(out: PathLike = ".") -> tuple[Path, Path]:
+    """Write `hierarchy.schema.json` and `recipe.schema.json`. They cover the registered methods and scores too."""
+    folder, recipe = Path(out), schema_of(Recipe)
+    check_writable(folder)
+    recipe["properties"] |= _READ_BEFORE_VALIDATION
+    files = folder / "hierarchy.schema.json", folder / "recipe.schema.json"
+    for path, own in zip(files, (schema_of(Hierarchy), recipe), strict=True):
+        write_json(path, {"$schema": "http://json-schema.org/draft-07/schema#"} | own)
+    return files

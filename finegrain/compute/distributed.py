@@ -1,0 +1,135 @@
+"""The processes that `torchrun` or `accelerate launch` started, and what they do together.
+
+Inside `working_together`, every process must make the same calls here in the same order. Outside it, or with one
+process, each call does the plain thing.
+"""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from accelerate import PartialState
+from accelerate.utils import parse_flag_from_env
+from torch import Tensor, nn
+from torch import distributed as dist
+
+from finegrain.runtime.errors import InputError, RunError
+
+T = TypeVar("T")
+
+_is_together = ContextVar("is_together", default=False)
+
+
+class SharedError(RunError):
+    """Every process raises it at the same point, so they can go on to other work together."""
+
+
+def _state() -> PartialState:
+    # accelerate joins CPU processes only when it is told that there is no other device.
+    return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.accelerator.is_available())
+
+
+def device() -> torch.device:
+    return _state().device
+
+
+def launched() -> int:
+    """How many processes the launcher started."""
+    return _state().num_processes if int(os.environ.get("WORLD_SIZE", 1)) > 1 else 1
+
+
+@contextmanager
+def working_together(is_together: bool = True) -> Iterator[None]:
+    token = _is_together.set(is_together and launched() > 1)
+    try:
+        yield
+    finally:
+        _is_together.reset(token)
+
+
+def size() -> int:
+    return dist.get_world_size() if _is_together.get() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if _is_together.get() else 0
+
+
+@cache
+def _hosts() -> Any:
+    """A channel between the CPUs. It never stalls a device, and waits as long as the slowest score may take."""
+    return dist.new_group(backend="gloo", timeout=timedelta(days=7))
+
+
+def on_main_process(work: Callable[[], T]) -> T:
+    """Once all have arrived, the first process works alone. All get its result, which must suit JSON, or its error."""
+    if size() == 1:
+        return work()
+    dist.barrier(_hosts())
+    outcome: dict[str, Any] = {}
+    if rank() == 0:
+        try:
+            with working_together(False):
+                outcome["result"] = work()
+        except (InputError, RunError) as error:
+            outcome["faults"] = error.faults if isinstance(error, InputError) else str(error)
+    message = torch.frombuffer(bytearray(json.dumps(outcome).encode()), dtype=torch.uint8)
+    outcome = json.loads(next(each_of(message)).numpy().tobytes())
+    if faults := outcome.get("faults"):
+        raise SharedError(faults) if isinstance(faults, str) else InputError(*faults)
+    return outcome["result"]
+
+
+def each_of(tensor: Tensor) -> Iterator[Tensor]:
+    """Each process's version of a CPU tensor, in their order. Their lengths may differ."""
+    for source in range(size()):
+        length = torch.tensor(len(tensor))
+        dist.broadcast(length, source, _hosts())
+        part = tensor.contiguous() if source == rank() else tensor.new_empty(int(length), *tensor.shape[1:])
+        dist.broadcast(part, source, _hosts())
+        yield part
+
+
+def summed(tensor: Tensor) -> Tensor:
+    if size() > 1:
+        dist.all_reduce(tensor := tensor.clone(memory_format=torch.contiguous_format))
+    return tensor
+
+
+@torch.no_grad()
+def average_step(network: nn.Module, share: float) -> None:
+    """Make the gradients and batch-norm statistics those of the whole batch, of which this process had `share`.
+
+    DistributedDataParallel would do, but it allows neither idle members nor several passes per step.
+    """
+    if size() == 1:
+        return
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    is_used = torch.tensor([parameter.grad is not None for parameter in parameters], dtype=torch.uint8)
+    dist.all_reduce(is_used, dist.ReduceOp.MAX, _hosts())
+    tensors = []
+    for parameter, used in zip(parameters, is_used.tolist(), strict=True):
+        if used:
+            parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+            tensors.append(parameter.grad)
+    for layer in network.modules():
+        if layer.training and getattr(layer, "running_var", None) is not None:
+            tensors += [layer.running_mean, layer.running_var]  # type: ignore[list-item]
+    flat = torch.cat([tensor.flatten() for tensor in tensors]).mul_(share)
+    dist.all_reduce(flat)
+    for tensor, part in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+        tensor.copy_(part.view(tensor.shape))
+
+
+@torch.no_grad()
+def broadcast(tensors: Iterable[Tensor]) -> None:
+    """Give every process the first one's values."""
+    for tensor in tensors if size() > 1 else ():
+        dist.broadcast(values := tensor.contiguous(), 0)
+        tensor.copy_(values)

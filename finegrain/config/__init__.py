@@ -1,0 +1,1 @@
+"""Validated settings, registries of named classes, and lineages."""

@@ -1,0 +1,22 @@
+"""A class or node is its path of names, since names repeat within and across levels."""
+
+Lineage = tuple[str, ...]
+"""Names from the top of the tree down."""
+
+
+def path_of(node: Lineage) -> str:
+    return "/".join(node)
+
+
+def ancestry(node: Lineage) -> list[Lineage]:
+    """From the root, which is the empty path, down to the node itself."""
+    return [node[:depth] for depth in range(len(node) + 1)]
+
+
+def shared_depth(first: Lineage, second: Lineage) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((depth for depth, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def tree_distance(first: Lineage, second: Lineage) -> int:
+    return len(first) + len(second) - 2 * shared_depth(first, second)

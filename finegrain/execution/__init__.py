@@ -1,0 +1,1 @@
+"""Carrying plans out, here or on a cluster."""

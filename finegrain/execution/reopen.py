@@ -1,0 +1,48 @@
+"""What a finished run was made with."""
+
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from ruamel.yaml.error import YAMLError
+
+from finegrain.config.settings import validate
+from finegrain.evaluation.evaluate_run import Model, other_warnings
+from finegrain.evaluation.request import Request, columns, score_of, stored_columns
+from finegrain.files.yaml import read_back, read_document
+from finegrain.methods.saving import load_network
+from finegrain.planning.recipe import Recipe
+from finegrain.runs.run import OUTPUTS, RECIPE, WEIGHTS, Run
+from finegrain.runtime.errors import Faults, InputError
+
+
+def recipe_scores(run: Run) -> list[dict[str, Any]]:
+    """Those of the stored recipe, which may name a user's own that is not registered now."""
+    with suppress(YAMLError):
+        scores = read_back(run.folder / RECIPE).get("scores", []) if run.is_whole(RECIPE) else []
+        return [{"name": score} if isinstance(score, str) else score for score in scores]
+    return []
+
+
+def stored_recipe(run: Run) -> Recipe:
+    run.require(RECIPE, WEIGHTS)
+    faults = Faults()
+    recipe = validate(Recipe, read_document(run.folder / RECIPE).without("scores"), faults)
+    faults.raise_any()
+    return recipe
+
+
+def reopen(run: Run) -> tuple[Request, Model | None]:
+    """What a finished run was evaluated with, and its model if finegrain trained it."""
+    if "scores" not in run.info:
+        raise InputError(f"{run.folder}: this run holds scores alone, and no {OUTPUTS}. Name a run that has a model.")
+    if "backbone" not in run.info:
+        return Request(stored_columns(run, [])), None
+    recipe, split, listed = stored_recipe(run), run.split, recipe_scores(run)
+    scores = stored_columns(run, [score["name"] for score in listed])
+    failed = [score for asked in listed if asked["name"] not in scores and (score := score_of(asked))]
+    load = cache(lambda: load_network(run.folder, recipe.model, recipe.method, split.classes, split.is_multi_label))
+    request = Request(
+        scores | columns(failed), recipe.detector, recipe.shift, read_back(run.folder / RECIPE), other_warnings(run)
+    )
+    return request, Model(load, recipe.model)

@@ -1,0 +1,1 @@
+"""Running a network over images, and the cache of frozen features."""

@@ -1,0 +1,1 @@
+"""Methods that give several predictions for each image."""

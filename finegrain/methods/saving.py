@@ -1,0 +1,61 @@
+"""A trained network on disk, with the architecture that it ended with."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from finegrain.compute.devices import on_device, seeded
+from finegrain.compute.tensor_files import load_tensors, prefixed, save_tensors, under
+from finegrain.config.lineage import Lineage
+from finegrain.methods.base import Method
+from finegrain.models.backbones import huggingface
+from finegrain.models.build import Blueprint
+from finegrain.models.network import Network
+from finegrain.models.settings import ModelSettings
+from finegrain.runs.run import WEIGHTS
+from finegrain.runtime.errors import InputError
+
+
+def save_network(folder: Path, network: Network, training: dict[str, Any] | None = None) -> None:
+    """`training` says how the weights came about, so that the rest of a run can be made again from them."""
+    tensors = dict(network.state_dict())
+    for prefix, transformer in _transformers(network):
+        tensors = _with_part(tensors, prefix, transformer.to_checkpoint())
+    save_tensors(folder / WEIGHTS, tensors, network.architecture() | {"training": training})
+
+
+def load_network(
+    folder: Path, model: ModelSettings, method: Method, classes: Sequence[Lineage], is_multi_label: bool = False
+) -> Network:
+    tensors, architecture = load_tensors(folder / WEIGHTS)
+    try:
+        with seeded(0):
+            network = method.network(Blueprint(model, classes, architecture, is_multi_label=is_multi_label))
+            for prefix, transformer in _transformers(network):
+                tensors = _with_part(tensors, prefix, transformer.from_checkpoint(under(prefix, tensors)))
+        network.load_state_dict(tensors)
+    except (RuntimeError, KeyError, TypeError, AttributeError, InputError) as error:
+        written = (architecture or {}).get("backbone", {}).get("transformers_version")
+        if written and written != (installed := huggingface.library().__version__):
+            raise InputError(
+                f"{folder / WEIGHTS}: transformers {written} wrote these weights, and {installed} cannot "
+                f"read them. Run: pip install transformers=={written}"
+            ) from error
+        if isinstance(error, InputError):
+            raise
+        raise InputError(
+            f"{folder / WEIGHTS}: these weights do not fit the settings beside them. Restore both."
+        ) from error
+    return on_device(network).eval()
+
+
+def _transformers(network: Network) -> list[tuple[str, huggingface.Transformer]]:
+    """Each with the prefix of its weights. One that has grown branches is no longer a model of that library."""
+    found = [(f"{name}.model", m) for name, m in network.named_modules() if isinstance(m, huggingface.Transformer)]
+    return [] if getattr(network, "stages", None) else found
+
+
+def _with_part(tensors: dict[str, Tensor], prefix: str, part: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: t for name, t in tensors.items() if not name.startswith(f"{prefix}.")} | prefixed(prefix, part)

@@ -1,0 +1,149 @@
+"""Split-Ensemble's architecture search: where subtasks part ways, and which channels they can spare."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+from torch import Tensor, nn
+
+from finegrain.compute.patching import watching
+from finegrain.images.batches import Batch
+from finegrain.methods.split_ensemble.network import BranchedNetwork
+from finegrain.methods.split_ensemble.pruning import Site
+from finegrain.models.cost import count_flops
+
+Objective = Callable[[Batch], Tensor]
+"""Each subtask's loss on a batch."""
+
+
+def minimal_cut(overlaps: NDArray[np.float64]) -> tuple[float, list[int]]:
+    """The weakest edge of the maximum spanning tree, and the side of it that lacks the first subtask."""
+    tree = minimum_spanning_tree(np.triu(2 - overlaps, k=1)).toarray()
+    weakest = np.unravel_index(tree.argmax(), tree.shape)
+    tree[weakest] = 0
+    sides = connected_components(tree, directed=False)[1]
+    return float(overlaps[weakest]), np.flatnonzero(sides != sides[0]).tolist()
+
+
+def mask_overlaps(sensitivities: Tensor, share: float) -> NDArray[np.float64]:
+    """Subtasks x weights to the intersection over union of each two subtasks' most sensitive weights."""
+    count = max(1, round(share * sensitivities.shape[1]))
+    masks = torch.zeros_like(sensitivities).scatter_(1, sensitivities.topk(count, dim=1).indices, 1)
+    shared = (masks @ masks.T).double().cpu().numpy()
+    return shared / (2 * count - shared)
+
+
+def _saliencies(
+    network: BranchedNetwork, objective: Objective, batches: Iterable[Batch], layers: Sequence[nn.Conv2d]
+) -> Iterator[tuple[int, nn.Conv2d, Tensor]]:
+    """w · dL/dw for each batch, subtask and layer."""
+    network.eval()  # Looking at the network must not move its batch norm.
+    for batch in batches:
+        for subtask, loss in enumerate(objective(batch)):
+            weights = [layer.weight for layer in layers]
+            gradients = torch.autograd.grad(loss, weights, retain_graph=True, materialize_grads=True)
+            for layer, gradient in zip(layers, gradients, strict=True):
+                yield subtask, layer, layer.weight.detach() * gradient
+
+
+def split_branches(
+    network: BranchedNetwork,
+    objective: Objective,
+    batches: Iterable[Batch],
+    share: float,
+    threshold: float,
+    budget: float,
+) -> None:
+    """Split each branch once, at its earliest block whose subtasks rely on different weights."""
+    shared = [
+        (name, owners, [layer for layer in block.modules() if isinstance(layer, nn.Conv2d)])
+        for name, stage in network.stages.items()
+        for block, owners in zip(stage.copies, stage.owners, strict=True)
+        if len(owners) > 1
+    ]
+    if not shared:
+        return
+    totals: dict[tuple[int, nn.Conv2d], Any] = defaultdict(int)
+    for subtask, layer, saliency in _saliencies(
+        network, objective, batches, [c for *_, convs in shared for c in convs]
+    ):
+        totals[subtask, layer] += saliency.flatten()
+    moved: set[int] = set()
+    for name, owners, convolutions in shared:
+        sensitivities = (torch.stack([totals[subtask, layer].abs() for subtask in owners]) for layer in convolutions)
+        cut, side = minimal_cut(np.mean([mask_overlaps(own, share) for own in sensitivities], axis=0))
+        if cut < threshold and moved.isdisjoint(owners) and _can_afford(network, name, budget):
+            network.split(name, [owners[position] for position in side])
+            moved.update(owners)
+
+
+def _can_afford(network: BranchedNetwork, at: str, budget: float) -> bool:
+    """Pruning cannot shrink the stem or the shortcuts, which must leave the blocks half of the budget."""
+    costs = _flops_by_layer(network)
+    prunable = {layer for site, _ in network.sites() for layer in (site.producer, site.consumer)}
+    later = list(network.stages.values())[list(network.stages).index(at) :]
+    copied = [layer for stage in later for layer in stage.copies[0].modules()]
+    fixed = [costs[layer] for layer in (*costs, *copied) if layer in costs and layer not in prunable]
+    return sum(fixed) <= budget / 2
+
+
+def _flops_by_layer(network: BranchedNetwork) -> dict[nn.Module, int]:
+    costs: dict[nn.Module, int] = {}
+
+    def record(layer: Any, inputs: Any, output: Tensor) -> None:
+        costs[layer] = 2 * layer.weight[0].numel() * output.numel()
+
+    with watching((layer for layer in network.modules() if isinstance(layer, nn.Conv2d)), record), torch.no_grad():
+        network.eval()(torch.zeros(1, 3, *network.backbone.settings.image_size, device=network.device))
+    return costs
+
+
+def flops_of(network: BranchedNetwork) -> int:
+    return count_flops(network, network.backbone.settings.image_size, network.device)
+
+
+def removal_order(importance: Sequence[dict[int, Tensor]]) -> list[tuple[int, int]]:
+    """Sites and channels, least needed first, from each subtask's importance of the channels of each site it uses.
+
+    A shared channel stands where the subtask that ranks it highest puts it.
+    """
+    ranks: dict[int, Tensor] = {}
+    for own in importance:
+        values = torch.cat(list(own.values()))
+        shares = values.argsort(stable=True).argsort() / len(values)
+        for site, part in zip(own, shares.split([len(channels) for channels in own.values()]), strict=True):
+            ranks[site] = ranks.get(site, part).maximum(part)
+    ranked = ((rank, site, channel) for site, part in ranks.items() for channel, rank in enumerate(part.tolist()))
+    return [(site, channel) for _, site, channel in sorted(ranked)]
+
+
+def prune(network: BranchedNetwork, objective: Objective, batches: Iterable[Batch], target: float) -> None:
+    """Remove the least needed channels until the measured FLOPs are within `target`, or each site has one left."""
+    if flops_of(network) <= target:
+        return
+    sites: list[Site] = [site for site, _ in network.sites()]
+    users = [owners for _, owners in network.sites()]
+    position = {site.consumer: index for index, site in enumerate(sites)}
+    importance: list[dict[int, Any]] = [defaultdict(int) for _ in network.groups]
+    # A channel's outgoing weights measure its removal. Batch norm would cancel the sum over its incoming ones.
+    for subtask, layer, saliency in _saliencies(network, objective, batches, list(position)):
+        if subtask in users[position[layer]]:
+            importance[subtask][position[layer]] += saliency.sum(dim=(0, 2, 3)).square().cpu()
+    order = iter(removal_order(importance))
+    kept = [list(range(site.width)) for site in sites]
+    while (excess := flops_of(network) - target) > 0:
+        costs, before = _flops_by_layer(network), [list(channels) for channels in kept]
+        for index, channel in order:
+            if len(kept[index]) > 1:
+                kept[index].remove(channel)
+                excess -= (costs[sites[index].producer] + costs[sites[index].consumer]) / sites[index].width
+                if excess <= 0:
+                    break
+        if kept == before:
+            return
+        for site, old, new in zip(sites, before, kept, strict=True):
+            site.keep([old.index(channel) for channel in new])

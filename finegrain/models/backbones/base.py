@@ -1,0 +1,119 @@
+"""What every backbone has: its preprocessing, and a part that may be frozen."""
+
+from typing import Any, Self
+
+import torch
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor, nn
+
+from finegrain.compute.tensor_files import tensors_digest
+from finegrain.models.backbones import huggingface
+from finegrain.models.backbones.settings import BackboneSettings
+from finegrain.models.backbones.stems import Stem
+from finegrain.runtime.errors import InputError, suggest
+from finegrain.runtime.hashing import digest
+
+
+class Normalise(nn.Module):
+    """Preprocessing is a layer, so that it travels with the weights."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Any = IMAGENET_DEFAULT_MEAN, std: Any = IMAGENET_DEFAULT_STD) -> None:
+        super().__init__()
+        for name, values in (("mean", mean), ("std", std)):
+            self.register_buffer(name, (torch.ones(3) * torch.tensor(values)).view(1, 3, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        # With the channels last, torch is three times as fast on a whole row of values as on three.
+        row = (1, 3, 1, images.shape[-1])
+        mean, std = (part.expand(row).contiguous(memory_format=torch.channels_last) for part in (self.mean, self.std))
+        return (images - mean).div_(std)
+
+
+class Backbone(nn.Module):
+    def __init__(self, net: nn.Module, normalise: Normalise, settings: BackboneSettings) -> None:
+        super().__init__()
+        self.normalise, self.net, self.settings = normalise, net, settings
+        self.is_frozen = settings.freeze == "all"
+        self._frozen = _freeze(self.root, settings.freeze)
+        self.stem: Stem | None = None
+        with torch.no_grad():
+            self.width: int = self.eval()(torch.zeros(1, 3, *settings.image_size)).shape[1]
+        self.train()
+
+    @property
+    def root(self) -> nn.Module:
+        """The module that the names of stages start from."""
+        return self.net.model if isinstance(self.net, huggingface.Transformer) else self.net
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.ndim == 2:  # From the cache: the features of a frozen backbone, or the output of its frozen part.
+            return self.stem.resume(self.net, images) if self.stem else images
+        features: Tensor = self.net(self.normalise(images))
+        return features
+
+    def find_stem(self) -> bool:
+        """Whether a part is frozen whose output can stand in for the images from now on."""
+        if self._frozen and not self.is_frozen:
+            sample = torch.rand(2, 3, *self.settings.image_size, generator=torch.Generator().manual_seed(0))
+            was_training = self.training
+            self.stem = Stem.of(self.eval().net, self._frozen, sample.to(self.normalise.mean.device))
+            self.train(was_training)
+        return self.stem is not None
+
+    def frozen_part(self, images: Tensor) -> Tensor:
+        """What the cache holds for these images."""
+        return self.stem.run(self.net, self.normalise(images)) if self.stem else self(images)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self._frozen:  # Frozen batch norm keeps its statistics too.
+            module.eval()
+        return self
+
+    def architecture(self) -> dict[str, Any]:
+        return self.net.config if isinstance(self.net, huggingface.Transformer) else {}
+
+    def digest(self) -> str:
+        """Of all that the frozen part's output depends on."""
+        architecture = self.architecture() or self.settings.backbone.removeprefix("timm/")
+        if self.is_frozen:
+            return digest(architecture, tensors_digest(self.state_dict()))
+        fixed = {name: parameter for name, parameter in self.named_parameters() if not parameter.requires_grad}
+        buffers = nn.ModuleList([self.normalise, *self._frozen]).named_buffers()
+        return digest(architecture, tensors_digest(fixed | dict(buffers)), self.settings.freeze)
+
+
+def walk_to(
+    root: nn.Module, stage: str, purpose: str, others: list[str]
+) -> tuple[list[nn.Module], nn.Module, list[tuple[str, nn.Module]]]:
+    """The modules that are declared before the named stage, the stage, and those after it with their names."""
+    names = [name for name, _ in root.named_modules() if name]
+    if stage not in names:
+        stages = [name for name in names if "." not in name or name.rpartition(".")[2].isdecimal()]
+        raise InputError(f"the backbone has no stage '{stage}' to {purpose}. {suggest(stage, [*others, *stages])}")
+    before: list[nn.Module] = []
+    after: list[tuple[str, nn.Module]] = []
+    prefix = ""
+    for step in stage.split("."):
+        children = list(root.named_children())
+        place = [name for name, _ in children].index(step)
+        before += [child for _, child in children[:place]]
+        after = [(prefix + name, child) for name, child in children[place + 1 :]] + after
+        root, prefix = children[place][1], f"{prefix}{step}."
+    return before, root, after
+
+
+def _freeze(root: nn.Module, stage: str | None) -> list[nn.Module]:
+    """Stop the training of `stage` and of all that is declared before it. Returns those modules."""
+    if stage is None or stage == "none":
+        return []
+    if stage == "all":
+        return [root.requires_grad_(False)]
+    before, last, after = walk_to(root, stage, "freeze", ["all"])
+    root.requires_grad_(False)  # This takes in loose parameters too, such as position embeddings.
+    for _, module in after:
+        module.requires_grad_(True)
+    return [*before, last]

@@ -1,0 +1,49 @@
+"""Making a backbone from its name."""
+
+from typing import Any
+
+from finegrain.models.backbones import huggingface
+from finegrain.models.backbones.base import Backbone, Normalise
+from finegrain.models.backbones.settings import BackboneSettings
+from finegrain.models.backbones.small import ARCHITECTURES
+from finegrain.models.backbones.timm import from_timm
+from finegrain.runtime.errors import InputError
+
+
+def build_backbone(settings: BackboneSettings, stored: dict[str, Any] | None = None) -> Backbone:
+    """With a `stored` architecture, weights will follow, so nothing is downloaded."""
+    name, pretrained = settings.backbone, settings.pretrained and stored is None
+    statistics: dict[str, Any] = {}
+    try:
+        if name in ARCHITECTURES:
+            net = ARCHITECTURES[name](settings.image_size)
+        elif name.startswith("hf:") and stored:
+            net = huggingface.from_config(stored)
+        elif name.startswith("hf:"):
+            net, statistics = huggingface.from_hub(name.removeprefix("hf:"), pretrained, settings.image_size)
+        else:
+            net, statistics = from_timm(name.removeprefix("timm/"), pretrained, settings)
+    except InputError:
+        raise
+    except Exception as error:  # The hub's clients and the model libraries raise many kinds.
+        raise InputError(
+            f"the backbone '{name}' cannot be loaded ({_first_line(error)}). Check its name and the network, "
+            "or set model.pretrained to false."
+        ) from error
+    if stored is not None and isinstance(net, huggingface.Transformer) and settings.freeze not in (None, "none", "all"):
+        is_renamed = settings.freeze not in dict(net.model.named_modules())
+        if is_renamed and stored.get("transformers_version") != huggingface.library().__version__:
+            settings = settings.model_copy(update={"freeze": None})  # Trained weights need not know what was frozen.
+    try:
+        return Backbone(net, Normalise(**statistics), settings)
+    except InputError:
+        raise
+    except (RuntimeError, AssertionError, ValueError, TypeError) as error:
+        raise InputError(
+            f"the backbone '{name}' cannot take images of {settings.image_size} ({_first_line(error)}). "
+            "Change model.image_size."
+        ) from error
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

@@ -1,0 +1,1 @@
+"""From recipe files to checked plans."""

@@ -1,0 +1,96 @@
+"""Checking a recipe against its data and its model, so that every fault shows before any training."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from finegrain.compute import distributed
+from finegrain.compute.devices import seeded
+from finegrain.config.lineage import Lineage
+from finegrain.evaluation.outputs import SavedOutputs, head_of
+from finegrain.images.augment import Augmenter
+from finegrain.images.batches import steps_per_epoch
+from finegrain.models.build import Blueprint
+from finegrain.models.heads.linear import Classifier
+from finegrain.models.network import Network
+from finegrain.planning.recipe import Recipe
+from finegrain.planning.resolve import RecipeFile
+from finegrain.runtime.errors import InputError, listed
+from finegrain.scores import SCORES
+from finegrain.scores.base import Score
+from finegrain.splits.manifest import Split
+from finegrain.training.trackers import missing_trackers
+
+
+def scores_of(recipe: Recipe, split: Split) -> list[Score]:
+    """The recipe's own; or else those of its head and its method that suit the task."""
+    names = dict.fromkeys([*recipe.model.head.default_scores, *recipe.method.default_scores])
+    defaults = [SCORES.parse(name) for name in names if SCORES[name].suits_multi_label or not split.is_multi_label]
+    return recipe.scores or defaults or [SCORES.parse("knn")]
+
+
+def training_faults(file: RecipeFile, images: int) -> Iterator[str]:
+    train, model, method, at = file.recipe.train, file.recipe.model, file.recipe.method, file.document.at
+    if reason := Augmenter(train.augment, model.image_size).fault(model.stored_size):
+        yield f"{at('train', 'augment')}: {reason}. Change the steps."
+    is_convex = model.freeze == "all" and method.is_convex_on_features and model.head.name == "linear"
+    if train.optimizer == "lbfgs" and (train.augment or not is_convex):
+        yield (
+            f"{at('train', 'optimizer')}: lbfgs fits a head on fixed features, so it needs "
+            "model.freeze: all, no augmentation, a linear head, and a method such as baseline or oe. Use adamw."
+        )
+    if train.compile and (model.head.name == "duq" or not method.can_compile):
+        what = "DUQ's penalty needs second derivatives" if method.can_compile else f"{method.name} changes its network"
+        yield f"{at('train', 'compile')}: {what}, which a compiled network cannot follow. Set it to false."
+    smallest = images // steps_per_epoch(images, train.batch_size)
+    if images and 1 < distributed.launched() > smallest // 2 and train.optimizer != "lbfgs":
+        yield (
+            f"{at('train', 'batch_size')}: {distributed.launched()} processes divide each batch of {smallest} images, and "
+            "each needs two. Raise it, or start fewer processes."
+        )
+    for name in missing_trackers(train.trackers):
+        yield f"{at('train', 'trackers')}: '{name}' is not installed. Run: pip install {name}"
+
+
+def method_faults(file: RecipeFile, classes: Sequence[Lineage], is_multi_label: bool) -> list[str]:
+    method, model, at = file.recipe.method, file.recipe.model, file.document.at
+    if is_multi_label and not (method.suits_multi_label and model.head.name == "linear"):
+        what = method.name if not method.suits_multi_label else f"the head {model.head.name}"
+        return [
+            f"{at('method')}: {what} needs a softmax over classes, and this hierarchy is multi-label. "
+            "Use baseline, ensemble or mc_dropout, with a linear head."
+        ]
+    if model.head.name not in method.heads:
+        return [
+            f"{at('model', 'head')}: {method.name} cannot train a {model.head.name} head. Use {listed(method.heads)}."
+        ]
+    return [f"{at('method')}: {reason}"] if (reason := method.fault(model, classes)) else []
+
+
+def sample_outputs(file: RecipeFile, classes: Sequence[Lineage]) -> tuple[SavedOutputs, dict[str, int]]:
+    """The untrained network's outputs on noise and its parameters' sizes, which show what it can offer a score."""
+    with seeded(0), torch.no_grad():
+        network = _build(file, classes).eval()
+        outputs = network(torch.rand(2, 3, *file.recipe.model.image_size))
+    return SavedOutputs(outputs, head_of(network)), network.parameter_sizes()
+
+
+def _build(file: RecipeFile, classes: Sequence[Lineage]) -> Network:
+    recipe, at = file.recipe, file.document.at("init")
+    init = file.init and _build(file.init, classes)
+    if init is not None and not isinstance(init, Classifier):
+        raise InputError(
+            f"{at}: its method trains no plain classifier to start from. Name a recipe such as a baseline."
+        )
+    if file.init and (theirs := file.init.recipe.model.backbone) != recipe.model.backbone:
+        raise InputError(
+            f"{at}: it trains a {theirs}, and this recipe a {recipe.model.backbone}. Give both one backbone."
+        )
+    try:
+        return recipe.method.build(Blueprint(recipe.model, classes, init=init))
+    except InputError as error:
+        raise InputError(*(f"{file.document.at('model')}: {fault}" for fault in error.faults)) from error
+    except RuntimeError as error:
+        if init is None:
+            raise
+        raise InputError(f"{at}: its weights do not fit this model. Give both one `model` block.") from error

@@ -1,0 +1,164 @@
+"""From recipe files and overrides to whole recipes: `extends`, `compare`, `grid`, `init` and the defaults."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from finegrain.config.settings import as_list, validate
+from finegrain.files.yaml import Document, Place, nested, parse_override, read_document
+from finegrain.methods import METHODS
+from finegrain.models.settings import ModelSettings
+from finegrain.planning.grids import Point, grid_points
+from finegrain.planning.recipe import Recipe
+from finegrain.runtime.errors import Faults, InputError
+from finegrain.runtime.paths import PathLike, data_folder, find_yaml
+
+MAX_CHAIN = 20
+Overrides = Mapping[str, Any] | Sequence[str]
+"""`{"train.epochs": 4}`, or `["train.epochs=4"]`."""
+
+_SHARED_WITH_INIT = ("backbone", "pretrained", "image_size", "resize")
+
+
+@dataclass(frozen=True)
+class RecipeFile:
+    """A recipe with every default filled in, and the document that errors point into."""
+
+    recipe: Recipe
+    document: Document
+    init: "RecipeFile | None"
+
+
+def read_recipes(
+    references: Sequence[PathLike], data: PathLike | None, overrides: Overrides, faults: Faults
+) -> list[RecipeFile]:
+    entries = []
+    layers = _override_layers(overrides, faults)
+    for reference in references:
+        with faults.collect():
+            entries += _entries(find_yaml(reference, "recipes"), layers, ())
+    listed = {path.resolve(): over for path, _, over in entries}
+    recipes = []
+    for path, document, over in entries:
+        with faults.collect():
+            for point in grid_points(reduce(Document.overlaid, over, document), layers):
+                recipes.append(_resolve(document, over, point, path.stem, listed, data, faults, ()))
+    return recipes
+
+
+def _override_layers(overrides: Overrides, faults: Faults) -> list[Document]:
+    layers = []
+    if isinstance(overrides, Mapping):
+        for dotted, value in overrides.items():
+            plain = str(value) if isinstance(value, Path) else value
+            layers.append(nested(dotted.split("."), plain, Place(f"the setting {dotted}")))
+    else:
+        for assignment in as_list(overrides):
+            with faults.collect():
+                layers.append(parse_override(assignment))
+    return [_with_inline_init(layer) for layer in layers]
+
+
+def _with_inline_init(document: Document) -> Document:
+    """`init: a.yaml` is short for `init: {extends: a.yaml}`."""
+    if not isinstance(path := document.data.get("init"), str):
+        return document
+    return Document(
+        document.data | {"init": {"extends": path}}, document.places | {("init", "extends"): document.place("init")}
+    )
+
+
+def _follow(document: Document, keys: tuple[str | int, ...], reference: Any, chain: tuple[Path, ...]) -> Path:
+    at = document.at(*keys)
+    if not isinstance(reference, str):
+        raise InputError(f"{at}: write a recipe's path or shipped name.")
+    path = find_yaml(reference, "recipes", document.place(*keys).file, at)
+    if path.resolve() in chain or len(chain) >= MAX_CHAIN:
+        names = " -> ".join(link.name for link in (*chain, path))
+        raise InputError(f"{at}: these recipes lead round in a circle, or over {MAX_CHAIN} deep: {names}. Cut a link.")
+    return path
+
+
+def _extended(document: Document, chain: tuple[Path, ...]) -> Document:
+    document = _with_inline_init(document)
+    if document.data.get("extends") is None:
+        return document
+    path = _follow(document, ("extends",), document.data["extends"], chain)
+    return (
+        _extended(read_document(path), (*chain, path.resolve())).without("name").overlaid(document.without("extends"))
+    )
+
+
+def _entries(
+    path: Path, layers: list[Document], chain: tuple[Path, ...]
+) -> list[tuple[Path, Document, list[Document]]]:
+    """The recipe, or each one that a study compares, with what is laid over it."""
+    chain = (*chain, path.resolve())
+    document = _extended(read_document(path), chain)
+    if not (members := as_list(document.data.get("compare"))):
+        return [(path, document.without("compare"), layers)]
+    shared = document.without("compare", "name")
+    shared.places = {keys: place for keys, place in shared.places.items() if keys}
+    paths = [_follow(document, ("compare", index), member, chain) for index, member in enumerate(members)]
+    return [entry for member in paths for entry in _entries(member, [shared, *layers], chain)]
+
+
+def _resolve(
+    document: Document,
+    layers: list[Document],
+    point: Point,
+    name: str,
+    listed: dict[Path, list[Document]],
+    data: PathLike | None,
+    faults: Faults,
+    chain: tuple[Path, ...],
+) -> RecipeFile:
+    document = reduce(Document.overlaid, [*layers, *map(_with_inline_init, point.layers)], document).without("grid")
+    init, model_defaults = None, {}
+    if isinstance(document.data.get("init"), dict):
+        own = document.part("init")
+        base, init_layers, path = Document({}, own.places), [_model_part(layer) for layer in layers], Path("init")
+        if "extends" in own.data:
+            path = _follow(own, ("extends",), own.data["extends"], chain)
+            chain = (*chain, path.resolve())
+            base = _extended(read_document(path), chain[-1:])
+            # A recipe that is run beside this one is the same recipe when it serves as its init.
+            init_layers = [layer.without("init") for layer in listed.get(path.resolve(), init_layers)]
+        init_layers = [*init_layers, *map(_model_part, point.layers), own.without("extends")]
+        init = _resolve(base, init_layers, Point("", []), path.stem, listed, data, faults, chain)
+        model_defaults = {key: getattr(init.recipe.model, key) for key in _SHARED_WITH_INIT}
+        given = document.data.get("model")
+        if isinstance(given, dict) and "image_size" in given:
+            del model_defaults["resize"]
+    with suppress(ValueError):  # Validation reports it.
+        has_weights = bool(init) or ModelSettings.model_validate(_model_part(document).data.get("model", {})).pretrained
+        model_defaults |= METHODS.parse(document.data.get("method", "baseline")).model_defaults(has_weights)
+    if model_defaults:
+        document = Document({"model": model_defaults}, {}).overlaid(document)
+
+    recipe = validate(Recipe, document, faults)
+    outliers = recipe.outliers if recipe.method.outlier_ratio else None
+    if outliers:
+        folder = data_folder(data, document.place("outliers", "root").file)
+        outliers = outliers.model_copy(update={"source": outliers.source.found_in(folder, bool(data))})
+    elif recipe.method.outlier_ratio and not document.data.get("outliers"):
+        faults.add(
+            f"{document.at('method')}: {recipe.method.name} trains on outliers, and the recipe names none. "
+            "Add a line such as `outliers: {kind: folder, root: my-outliers}`."
+        )
+    resolved = {
+        "name": (recipe.name or name) + point.label,
+        "outliers": outliers,
+        "train": recipe.train.resolved(recipe.model, recipe.method, init is not None),
+    }
+    return RecipeFile(recipe.model_copy(update=resolved), document, init)
+
+
+def _model_part(layer: Document) -> Document:
+    model = layer.data.get("model")
+    shared = {key: model[key] for key in _SHARED_WITH_INIT if key in model} if isinstance(model, dict) else {}
+    places = {keys: place for keys, place in layer.places.items() if keys[:1] == ("model",)}
+    return Document({"model": shared} if shared else {}, places)

@@ -1,0 +1,157 @@
+"""The tables of a run's folder, which are the same however its scores were made."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+import pandas as pd
+from safetensors import SafetensorError, safe_open
+
+from finegrain.files.folders import read_info, write_info
+from finegrain.files.tables import read_frame, read_frame_info, write_csv, write_frame
+from finegrain.runs.comparisons import Comparisons, evaluated_rows, score_names
+from finegrain.runs.info import RunInfo
+from finegrain.runtime.errors import InputError
+from finegrain.runtime.hashing import file_digest
+from finegrain.runtime.version import __version__
+from finegrain.splits.manifest import Split
+
+WEIGHTS, OUTPUTS, RECIPE, HISTORY = "model.safetensors", "outputs.safetensors", "recipe.yaml", "history.csv"
+SCORES_FILE, PREDICTIONS, VERDICTS_FILE = "scores.parquet", "predictions.parquet", "verdicts.parquet"
+METRICS = "metrics.csv"
+_TIED_SHARE = 0.1
+
+
+@dataclass
+class Run(os.PathLike[str]):
+    """A run's folder. `scores` and `metrics` are its tables."""
+
+    folder: Path
+    info: RunInfo
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __repr__(self) -> str:
+        return f"Run('{self.folder}')"
+
+    @staticmethod
+    def start(folder: Path, split: Split, info: dict[str, Any]) -> "Run":
+        """Make the folder; or take it over, with all in it that may still hold."""
+        try:
+            run = Run(folder, cast(RunInfo, read_info(folder, "run")))
+        except InputError:
+            run = Run(folder, {"finished": False, "finegrain": __version__})
+        if run.info.get("fingerprint", split.fingerprint) != split.fingerprint:
+            run.discard_evaluation()
+        run.update(fingerprint=split.fingerprint, draw=split.draw, **info)
+        run.store_split(split)
+        return run
+
+    @staticmethod
+    def open(folder: Path) -> "Run":
+        run = Run(folder, cast(RunInfo, read_info(folder, "run")))
+        if not run.info.get("finished"):
+            raise InputError(f"{folder}: this run is not finished. Repeat the command that started it.")
+        return run
+
+    def update(self, **info: Any) -> None:
+        self.info.update(cast(RunInfo, info))
+        write_info(self.folder, "run", dict(self.info))
+
+    def store_split(self, split: Split) -> None:
+        self.split = split
+        if not split.is_saved_in(self.folder / "split"):
+            split.save(self.folder / "split")
+
+    def discard_evaluation(self) -> None:
+        """For new weights or other images. Files of format 1 cannot say for themselves that they are stale."""
+        self.update(finished=False)
+        for name in (OUTPUTS, SCORES_FILE, PREDICTIONS, VERDICTS_FILE, METRICS):
+            (self.folder / name).unlink(missing_ok=True)
+
+    def note_text(self, name: str) -> None:
+        self.update(texts=self.info.get("texts", {}) | {name: file_digest(self.folder / name)})
+
+    def is_whole(self, name: str) -> bool:
+        path = self.folder / name
+        if not path.is_file():
+            return False
+        if path.suffix == ".parquet":
+            return read_frame_info(path) is not None
+        if path.suffix == ".safetensors":
+            with suppress(SafetensorError), safe_open(path, "np"):
+                return True
+            return False
+        if name == RECIPE:  # Its owner may edit it, so it is only checked for its last key.
+            return b"\ninit:" in path.read_bytes()
+        if noted := self.info.get("texts", {}).get(name):
+            return file_digest(path) == noted
+        text = path.read_bytes()
+        return text.endswith(b"\n") and text.count(b"\n") > self.info.get("chosen_epoch", 1)
+
+    def damaged(self) -> list[str]:
+        """The files that this kind of run has, and that are missing or cut."""
+        names = [SCORES_FILE, METRICS, *[OUTPUTS, PREDICTIONS] * ("scores" in self.info)]
+        names += [WEIGHTS, RECIPE] * ("backbone" in self.info) + [VERDICTS_FILE] * bool(self.info.get("detector"))
+        names += [HISTORY] * ("chosen_epoch" in self.info)
+        return [name for name in names if not self.is_whole(name)]
+
+    def require(self, *names: str) -> None:
+        if damaged := [name for name in self.damaged() if name in names]:
+            fix = "Repeat the command that made this run, which makes it again."
+            raise InputError(*(f"{self.folder / name}: this file is missing or cut. {fix}" for name in damaged))
+
+    @cached_property
+    def split(self) -> Split:
+        split = Split.load(self.folder / "split")
+        if split.fingerprint != self.info["fingerprint"]:
+            raise InputError(f"{self.folder / 'split'}: this is not the split of this run. Restore it.")
+        return split
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        self.require(SCORES_FILE)
+        path = self.folder / SCORES_FILE
+        scores, rows = read_frame(path), evaluated_rows(self.split)
+        own = scores[scores.role != "shift"] if "role" in scores else scores  # Corrupted copies come last.
+        if any(key not in own or own[key].tolist() != rows[key].tolist() for key in ("id", "set")):
+            raise InputError(f"{path}: its rows are no longer those of the split. Restore it, or make the run again.")
+        return scores
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        return Comparisons(self.split).table(self.scores, self.optional("predictions"))
+
+    @property
+    def history(self) -> pd.DataFrame | None:
+        return pd.read_csv(self.folder / HISTORY) if self.is_whole(HISTORY) else None
+
+    def optional(self, name: str) -> pd.DataFrame | None:
+        path = self.folder / f"{name}.parquet"
+        if read_frame_info(path) is None:
+            self.require(path.name)
+        return read_frame(path) if path.is_file() else None
+
+    def write_scores(self, scores: pd.DataFrame, origin: Any = None) -> None:
+        """`origin` goes into the file, and says what its columns were made from."""
+        self.scores = scores
+        self.__dict__.pop("metrics", None)
+        metrics = self.metrics
+        write_frame(self.folder / SCORES_FILE, scores, origin)
+        write_csv(self.folder / METRICS, metrics)
+        self.note_text(METRICS)
+
+    def warnings(self) -> list[str]:
+        found = [*self.split.warnings, *self.info.get("warnings", [])]
+        distinct = self.scores.drop_duplicates("id").dropna()
+        for name in score_names(self.scores):
+            tied = distinct[name].value_counts().iloc[0]
+            if tied == len(distinct):
+                found.append(f"The score '{name}' is the same for every image, so it detects nothing.")
+            elif tied > max(2, _TIED_SHARE * len(distinct)):
+                found.append(f"{tied / len(distinct):.0%} of the images tie on the score '{name}'. Ties count half.")
+        return found

@@ -1,0 +1,1 @@
+"""What any command needs: errors, progress, locks, atomic writes, hashes and paths."""

@@ -1,0 +1,1 @@
+"""Scores from the curvature of the loss."""

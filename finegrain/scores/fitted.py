@@ -1,0 +1,43 @@
+"""A score with what it has learnt."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from finegrain.compute.large_tensors import chunks
+from finegrain.measures.detection import detection_metrics
+from finegrain.measures.intervals import Floats
+from finegrain.models.network import Network
+from finegrain.models.outputs import Outputs
+from finegrain.scores.base import FitData, ModelScore, Score, State
+
+
+@dataclass(frozen=True)
+class Fitted:
+    score: Score
+    state: State
+
+    def __call__(self, outputs: Outputs) -> Tensor:
+        with torch.no_grad():
+            parts = (outputs.rows(rows, torch.float64) for rows in chunks(len(next(iter(outputs.values())))))
+            return torch.cat([self.score.compute(part, self.state).double() for part in parts])
+
+    def inputs(self, network: Network, images: Tensor) -> Outputs | None:
+        """What a score that runs the model reads in place of the model's outputs."""
+        if not isinstance(self.score, ModelScore):
+            return None
+        return Outputs({name: part.cpu() for name, part in self.score.probe(network, images, self.state).items()})
+
+
+def tuned(score: Score, known: FitData, sides: Callable[[Fitted], list[Floats]]) -> Fitted:
+    """Of the settings under `tune`, those that best tell apart the known and unknown scores that `sides` gives."""
+
+    def auroc(fitted: Fitted) -> float:
+        values = sides(fitted)
+        return detection_metrics(*values)["auroc"] if np.isfinite(np.concatenate(values)).all() else 0.0
+
+    fits = (Fitted(candidate, candidate.fit(known)) for candidate in score.candidates())
+    return max(fits, key=auroc) if score.tune else next(fits)
