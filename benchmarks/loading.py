@@ -36,8 +36,8 @@ def loading(data: Path) -> Iterator[Result]:
         peers = {decoder: torchvision(decoder, False) for decoder in DECODERS}
         peer, normalised = min(peers.values()), torchvision(min(peers, key=peers.__getitem__), True)
         filling = seconds(fill)
-        targets, augment = torch.from_numpy(split.targets()[is_train]), Augmenter(plan.recipe.train.augment, SIZE)
-        batches = TrainingBatches(fill(), targets, None, 0, augment, 32, 1, 0)
+        labels, augment = torch.tensor(split.labels())[is_train.tolist()], Augmenter(plan.recipe.train.augment, SIZE)
+        batches = TrainingBatches(fill(), labels, torch.eye(len(split.classes)).__getitem__, None, 0, augment, 32, 1, 0)
         warm = median_times({"plain": partial(ours, Identity()), "normalised": partial(ours, Normalise())}, 5)
     yield Result("An epoch of augmented 224-pixel float batches, beside torchvision", warm["plain"], peer, 10, True)
     yield Result("The same, and normalised, which our models do themselves", warm["normalised"], normalised, 10, True)

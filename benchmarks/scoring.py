@@ -43,11 +43,10 @@ def scoring(data: Path) -> Iterator[Result]:
 
     @torch.inference_mode()
     def bare_pass(images: int) -> None:
-        """On one ready batch, with the layout and the folding that finegrain uses."""
+        """On one ready batch, with the layout that finegrain uses."""
         ready = torch.rand(batch_size_for(model.image_size, network.device), *model.image_size, 3).permute(0, 3, 1, 2)
-        with batch_norm_folded(network, ready[:1]):
-            for start in range(0, images, len(ready)):
-                network(ready[: images - start])
+        for start in range(0, images, len(ready)):
+            network(ready[: images - start])
 
     with empty_cache():
         filling = seconds(partial(stored_images, split.manifest, split.sources, model.stored_size))

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -39,19 +38,11 @@ def compare(name: str, without: Callable[[], object], using: Callable[[], object
     print(f"| {name} | {slow:.2f} s | {fast:.2f} s | {slow / fast:.2f}× |", flush=True)
 
 
-@torch.no_grad()
-def compare_folding() -> None:
-    plain, folded = network_of().eval(), network_of().eval()
-    with batch_norm_folded(folded, IMAGES[:1]):
-        compare("Folded batch norm, per forward pass", partial(plain, IMAGES), partial(folded, IMAGES), 25)
-
-
 if __name__ == "__main__":
     print("| Optimisation | Without | With | Gain |\n|---|---|---|---|")
     default = stepper(network_of(torch.contiguous_format), IMAGES.contiguous())
     compare("Channels last, per step", default, stepper(network_of()))
     compare("Fused AdamW, per step", stepper(network_of(), fused=False), stepper(network_of()))
-    compare_folding()
     cached = network_of(freeze="layer3")
     assert cached.backbone.find_stem()
     rows = cached.backbone.frozen_part(IMAGES)

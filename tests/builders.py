@@ -11,6 +11,8 @@ from PIL import Image
 
 import finegrain
 from finegrain.compute.tensor_files import load_tensors
+from finegrain.evaluation.evaluate_run import open_scorer
+from finegrain.execution.reopen import reopen
 from finegrain.images.batches import Batch
 from finegrain.models.build import Blueprint
 from finegrain.models.settings import ModelSettings
@@ -100,3 +102,7 @@ def random_batch(count=8, classes=8, size=16, outliers=0):
     generator = torch.Generator().manual_seed(1)
     images = torch.rand(count + outliers, 3, size, size, generator=generator)
     return Batch(images[:count], torch.eye(classes)[torch.arange(count) % classes], images[count:])
+
+
+def scorer_of(run):
+    return open_scorer(run, *reopen(run))[0]

@@ -2,11 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from builders import faults_of, tiny_recipe
+from builders import faults_of, scorer_of, tiny_recipe
 from torch import nn
 
 import finegrain
-from finegrain.execution.reopen import reopen
 from finegrain.methods import METHODS
 from finegrain.scores import SCORES
 
@@ -51,7 +50,7 @@ def test_missing_repeated_and_non_finite_rows_are_named(trained, tmp_path):
 
 
 def test_a_users_module_scores_as_our_own_network_does(trained, tmp_path):
-    ours = reopen(trained)[0].model[0]()
+    ours = scorer_of(trained).model[0]()
     head = nn.Linear(ours.backbone.width, ours.num_classes)
     head.load_state_dict({name: tensor.flip(0) for name, tensor in ours.head.linear.state_dict().items()})
     model, names = (
@@ -64,7 +63,7 @@ def test_a_users_module_scores_as_our_own_network_does(trained, tmp_path):
     assert model.training
     assert run.scores.prediction.equals(trained.scores.prediction)
     assert run.scores.msp.to_numpy() == pytest.approx(trained.scores.msp.to_numpy(), abs=1e-3)
-    scorer = reopen(trained)[0]
+    scorer = scorer_of(trained)
     expected = scorer.values(scorer.fit(SCORES.parse("fdbd")), scorer.split.manifest.set != "train")
     assert finegrain.evaluate(run, "fdbd").scores.fdbd.to_numpy() == pytest.approx(expected, rel=1e-3)
 

@@ -17,6 +17,7 @@ import torch
 from builders import same_weights, tiny_recipe
 
 import finegrain
+from finegrain.files.array_cache import cached_rows
 from finegrain.methods.baseline import Baseline
 from finegrain.training import loop
 from finegrain.training.checkpoints import Checkpoint
@@ -72,12 +73,12 @@ def fill(folder, keys, start):
         return ([int(keys[position])] * 3 for position in positions)
 
     start.wait()
-    found = rows.cached_rows(folder, keys, (3,), np.int64, compute, "").take(range(len(keys)))
+    found = cached_rows(folder, keys, (3,), np.int64, compute, "").take(range(len(keys)))
     assert found.tolist() == [[int(key)] * 3 for key in keys]
 
 
 def test_processes_that_fill_one_cache_share_the_work_and_read_it_right(tmp_path, monkeypatch):
-    monkeypatch.setattr(rows, "SHARD_ROWS", 5)
+    monkeypatch.setattr("finegrain.files.array_cache.SHARD_ROWS", 5)
     keys, others, start = list(map(str, range(40))), list(map(str, range(70, 30, -1))), FORK.Barrier(3)
     workers = [FORK.Process(target=fill, args=(tmp_path / "rows", own, start)) for own in (keys, keys, others)]
     for worker in workers:
@@ -94,7 +95,7 @@ def test_the_store_is_announced_and_must_fit_before_it_is_filled(tmp_path, monke
 
     def fetch(free):
         monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
-        rows.cached_rows(tmp_path, ["a", "b"], (10**9,), np.uint8, lambda _: 1 / 0, "Decoding")
+        cached_rows(tmp_path, ["a", "b"], (10**9,), np.uint8, lambda _: 1 / 0, "Decoding")
 
     with pytest.raises(finegrain.RunError, match="needs 2.0 GB more, and 1.5 GB are free"):
         fetch(1.5e9)

@@ -2,11 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from builders import DATA, OUTLIERS, faults_of, needs_data, network_of, picture, tiny_recipe, write
+from builders import DATA, OUTLIERS, faults_of, needs_data, network_of, picture, scorer_of, tiny_recipe, write
 from PIL import Image
 
 import finegrain
-from finegrain.execution.reopen import reopen
 from finegrain.images.augment import Augmenter
 from finegrain.images.corruptions import corruption_step
 from finegrain.methods import METHODS
@@ -46,7 +45,7 @@ def test_a_multi_label_run_learns_attributes_and_holds_out_overlapping_sets(reci
     assert manifest.id.nunique() + len(run.split.dropped) == 200
 
     truth = table.loc[manifest.id[manifest.set == "test"], ["blue", "green", "red"]].to_numpy()
-    chances = reopen(run)[0].outputs(manifest.set == "test").logits.double().sigmoid().numpy()
+    chances = scorer_of(run).outputs(manifest.set == "test").logits.double().sigmoid().numpy()
     found = run.metrics.set_index("metric").value
     assert found["accuracy"] == pytest.approx(1 - hamming_loss(truth, chances > 0.5))
     assert found["accuracy"] > 0.7

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from builders import OUTLIERS, tiny_recipe, weights_of, write
+from builders import OUTLIERS, scorer_of, tiny_recipe, weights_of, write
 
 import finegrain
 from finegrain.evaluation.outputs import SavedOutputs
-from finegrain.execution.reopen import reopen
+from finegrain.execution.reopen import stored_recipe
 from finegrain.runs.run import Run
 
 pytestmark = pytest.mark.xdist_group("processes")
@@ -36,8 +36,8 @@ SCRIPT = """
 import json, os, sys
 from pathlib import Path
 import finegrain
-from finegrain.evaluation import saved
-from finegrain.pipeline import running
+from finegrain.evaluation import outputs as saved
+from finegrain.api import run as running
 
 folder, seen, messages, outputs_of = Path(sys.argv[1]), [], [], saved.outputs_of
 
@@ -45,7 +45,7 @@ def counting(network, inputs):
     sizes = []
     with network.register_forward_pre_hook(lambda _, given: sizes.append(len(given[0]))):
         outputs = outputs_of(network, inputs)
-    seen.append(sum(size for size in sizes if size > 1))  # Single images try out the folding of batch norm.
+    seen.append(sum(sizes))
     return outputs
 
 saved.outputs_of, running.write_report = counting, lambda runs, *_: (folder / "reported").write_text(str(len(runs)))
@@ -87,13 +87,13 @@ def test_every_image_is_scored_once_and_in_its_place(folder, name):
     run = Run.open(folder / "two/runs" / name)
     for first, second in zip(*(rank["seen"] for rank in told(folder)), strict=True):
         assert (first + second, abs(first - second) <= 1) == (len(run.split.manifest), True)
-    scorer, recipe = reopen(run)
+    scorer, recipe = scorer_of(run), stored_recipe(run)
     alone = SavedOutputs.compute(scorer.model[0](), run.split, recipe.model)
     torch.testing.assert_close(dict(scorer.saved.outputs), dict(alone.outputs), rtol=1e-3, atol=1e-4)
 
 
 def test_sngps_precision_covers_the_images_of_both_processes(folder):
-    scorer, _ = reopen(Run.open(folder / "two/runs/sngp"))
+    scorer = scorer_of(Run.open(folder / "two/runs/sngp"))
     head = scorer.model[0]().head
     waves = head.random_features(scorer.known.train.features.float()).double().numpy()
     root = head.root[0].double().numpy()

@@ -97,8 +97,8 @@ def test_repeats_with_other_scores_or_outliers_are_not_averaged(tmp_path):
 def test_finished_runs_are_skipped(study, monkeypatch):
 
     reported = []
-    monkeypatch.setattr(scheduling, "execute", None)
-    monkeypatch.setattr(running, "write_report", lambda runs, *rest: reported.extend(runs))
+    monkeypatch.setattr("finegrain.execution.schedule.execute", None)
+    monkeypatch.setattr("finegrain.api.run.write_report", lambda runs, *rest: reported.extend(runs))
     finegrain.run(study / "study.yaml", study / "out", seeds="0,1", draws=2)
     assert len(reported) == 8
 

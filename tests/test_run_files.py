@@ -154,7 +154,7 @@ def at_once(*calls):
 
 def test_two_commands_on_one_folder_lose_nothing(own, monkeypatch):
     for cls, name in ((SCORES["energy"], "fit"), (type(finegrain.load_split("run")), "save")):
-        monkeypatch.setattr(cls, name, lambda *given, quick=getattr(cls, name): time.sleep(0.5) or quick(*given))
+        monkeypatch.setattr(cls, name, lambda *given, quick=getattr(cls, name): time.sleep(0.5) or quick(*given))  # noqa: B008
     assert at_once(lambda: finegrain.evaluate("run", "energy"), lambda: finegrain.evaluate("run", "entropy")) == []
     assert {"energy", "entropy"} <= set(pd.read_parquet("run/scores.parquet"))
     write(own / "other.yaml", json.loads((own / "tiny.yaml").read_text()) | {"seed": 1})

@@ -4,12 +4,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from builders import DATA, LEAVES, needs_data
+from builders import DATA, LEAVES, needs_data, scorer_of
 from scipy.stats import spearmanr
 
 from finegrain.compute.tensor_files import load_tensors, save_tensors
-from finegrain.evaluation.evaluate_run import open_scorer
-from finegrain.execution.reopen import reopen
 from finegrain.models.outputs import Outputs
 from finegrain.scores import SCORES
 from finegrain.scores.base import FitData, ModelScore
@@ -205,10 +203,10 @@ def scorer(request, trained, tmp_path_factory):
     import finegrain
 
     if request.param == "silhouettes":
-        return open_scorer(trained, *reopen(trained))[0]
+        return scorer_of(trained)
     small = ["model={backbone: resnet_mini, pretrained: false, image_size: [32, 48]}", "train.epochs=3"]
     run = finegrain.train("aircraft-sample/baseline", tmp_path_factory.mktemp("real"), data=DATA, set=small)
-    return open_scorer(run, *reopen(run))[0]
+    return scorer_of(run)
 
 
 def peer(name, known):

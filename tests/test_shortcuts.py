@@ -10,6 +10,7 @@ from builders import LEAVES, OUTLIERS, faults_of, network_of, picture, random_ba
 from torch import nn
 
 import finegrain
+from finegrain.compute.large_tensors import room_for
 from finegrain.images.augment import Augmenter, default_steps
 from finegrain.images.batches import Batch
 from finegrain.methods import METHODS
@@ -26,21 +27,6 @@ def with_statistics(module):
     return module.eval()
 
 
-def batch_norms_in(module, images):
-    with torch.profiler.profile() as profile:
-        output = module(images)
-    return output, sum(event.name == "aten::batch_norm" for event in profile.events())
-
-
-def test_folding_removes_every_batch_norm_and_changes_no_output():
-    backbone, images = with_statistics(network_of(METHODS.parse("baseline")).backbone), random_batch().images
-    expected, count = batch_norms_in(backbone, images)
-    with batch_norm_folded(backbone, images[:1]):
-        found, left = batch_norms_in(backbone, images)
-    assert (left, batch_norms_in(backbone, images)[1]) == (0, count) != (0, 0)
-    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
-
-
 class Skipping(nn.Module):
     """Uses the first convolution's output twice."""
 
@@ -51,14 +37,6 @@ class Skipping(nn.Module):
     def forward(self, images):
         values = self.conv(images)
         return self.norm(values) + values
-
-
-@pytest.mark.parametrize("module", [Skipping(), nn.Sequential(nn.Conv2d(3, 9, 1), nn.ReLU(True), nn.BatchNorm2d(9))])
-def test_a_batch_norm_that_cannot_be_folded_stays(module):
-    images = random_batch().images * 4 - 2
-    expected = with_statistics(module)(images)
-    with batch_norm_folded(module, images[:1]):
-        assert torch.equal(module(images), expected)
 
 
 def test_a_stem_that_is_bypassed_is_not_cached():
@@ -116,11 +94,11 @@ def test_mixed_precision_trains_and_keeps_the_weights_in_float32(tmp_path):
 def test_outputs_and_neighbours_on_disk_give_the_same_scores(tmp_path, monkeypatch):
     recipe = tiny_recipe(tmp_path, train={"epochs": 1}, scores=["knn", "nnguide", "vim", "msp"])
     expected = finegrain.train(recipe, tmp_path / "in-memory").scores
-    for name, value in (("spill.IN_MEMORY_BYTES", 2000), ("spill.ROWS_AT_ONCE", 7)):
-        monkeypatch.setattr(f"finegrain.models.{name}", value)
+    for name, value in (("large_tensors.IN_MEMORY_BYTES", 2000), ("large_tensors.ROWS_AT_ONCE", 7)):
+        monkeypatch.setattr(f"finegrain.compute.{name}", value)
     monkeypatch.setattr("finegrain.scores.neighbours._BANK_ROWS", 4)
     pd.testing.assert_frame_equal(finegrain.train(recipe, tmp_path / "on-disk").scores, expected, rtol=1e-9)
-    assert not spill.room_for((1000,), torch.float64).untyped_storage().resizable()
+    assert not room_for((1000,), torch.float64).untyped_storage().resizable()
 
 
 def test_the_detector_reuses_the_scores_of_the_recipe_and_its_corrupted_copies(tmp_path, monkeypatch):

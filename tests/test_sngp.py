@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from builders import OUTLIERS, faults_of, network_of, random_batch, tiny_recipe
+from builders import OUTLIERS, faults_of, network_of, random_batch, scorer_of, tiny_recipe
 from torch import nn
 
 import finegrain
-from finegrain.execution.reopen import reopen
+from finegrain.execution.reopen import stored_recipe
 from finegrain.methods import METHODS
 from finegrain.models.heads.duq import Duq, KernelHead
 from finegrain.models.heads.sngp import GaussianProcessHead, Sngp, random_directions
@@ -172,7 +172,7 @@ def test_the_head_combines_with_methods_backbones_and_its_ablations(tmp_path, me
     run = finegrain.train(
         tiny_recipe(tmp_path, method=method, model=model, outliers=OUTLIERS, train={"epochs": 1}), tmp_path / "run"
     )
-    scorer, recipe = reopen(run)
+    scorer, recipe = scorer_of(run), stored_recipe(run)
     network, head = scorer.model[0](), recipe.model.head
     assert ("gp_variance" in run.scores) == head.gaussian_process
     if head.gaussian_process:

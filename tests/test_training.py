@@ -4,7 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from builders import LEVELS, OUTLIERS, faults_of, photo_folder, picture, same_weights, tiny_recipe, weights_of, write
+from builders import (
+    LEVELS,
+    OUTLIERS,
+    faults_of,
+    photo_folder,
+    picture,
+    same_weights,
+    scorer_of,
+    tiny_recipe,
+    weights_of,
+    write,
+)
 from PIL import Image
 
 import finegrain
@@ -116,7 +127,7 @@ def test_each_epoch_has_every_image_once_and_augments_it_anew():
 
     images = [np.asarray(picture(seed=seed, size=(24, 24))) for seed in range(21)]
     augment = Augmenter(default_steps((24, 24), (24, 24)), (24, 24))
-    batches = TrainingBatches(images, torch.eye(21), None, 0, augment, 10, 1, 0)
+    batches = TrainingBatches(images, torch.arange(21), torch.eye(21).__getitem__, None, 0, augment, 10, 1, 0)
     epochs = [
         {int(y): x for b in batches.load(e, torch.device("cpu")) for x, y in zip(b.images, b.labels, strict=True)}
         for e in (0, 1)
@@ -179,8 +190,6 @@ def test_an_init_takes_this_split_and_seed_and_is_trained_once(tmp_path, caplog)
 def test_a_frozen_trunk_runs_once_and_its_head_converges(tmp_path, monkeypatch):
     from sklearn.linear_model import LogisticRegression
 
-    from finegrain.execution.reopen import reopen
-
     tiny_recipe(tmp_path, file="base.yaml", train={"epochs": 1})
     recipe = tiny_recipe(tmp_path, init="base.yaml", model={"freeze": "all"}, train={"weight_decay": 0.01})
     seen, forward = [], Backbone.forward
@@ -193,7 +202,7 @@ def test_a_frozen_trunk_runs_once_and_its_head_converges(tmp_path, monkeypatch):
     finegrain.train(recipe, tmp_path / "second", set={"method": "hdr", "train.epochs": 1})
     assert sum(seen) == 0
 
-    known = reopen(run)[0].known
+    known = scorer_of(run).known
     oracle = LogisticRegression(C=1 / (0.01 * len(known.train_labels)), tol=1e-8, max_iter=5000)
     oracle.fit(known.train.features, known.train_labels)
     assert known.val.logits.softmax(1).numpy() == pytest.approx(oracle.predict_proba(known.val.features), abs=5e-3)

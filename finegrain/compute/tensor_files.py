@@ -35,7 +35,7 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], info: Any = None) ->
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     try:
         with safe_open(path, "pt") as file:
-            tensors = {name: own_copy(file.get_tensor(name)) for name in file.keys()}
+            tensors = {name: own_copy(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
             return tensors, json.loads((file.metadata() or {}).get("info", "null"))
     except (OSError, SafetensorError) as error:
         raise InputError(f"{path}: this file is missing or damaged ({error}). Restore it, or make it again.") from error

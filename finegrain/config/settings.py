@@ -1,4 +1,4 @@
-"""Validated settings, and registries that choose a settings class by name."""
+"""Validated settings."""
 
 import copy
 from contextlib import suppress

@@ -11,6 +11,7 @@ import torch
 from finegrain.compute import distributed
 from finegrain.compute.tensor_files import read_tensor_info
 from finegrain.detector.calibration import shortage
+from finegrain.detector.onnx import OUTPUTS
 from finegrain.evaluation.outputs import SavedOutputs
 from finegrain.evaluation.predictions import predictions
 from finegrain.evaluation.request import Request, asked_of, score_of
@@ -23,7 +24,7 @@ from finegrain.models.network import Network
 from finegrain.models.outputs import Outputs
 from finegrain.models.settings import ModelSettings
 from finegrain.runs.comparisons import score_names
-from finegrain.runs.run import OUTPUTS, PREDICTIONS, RECIPE, SCORES_FILE, VERDICTS_FILE, WEIGHTS, Run
+from finegrain.runs.run import PREDICTIONS, RECIPE, SCORES_FILE, VERDICTS_FILE, WEIGHTS, Run
 from finegrain.runtime.errors import InputError, RunError
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.progress import log

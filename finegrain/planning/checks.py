@@ -45,8 +45,8 @@ def training_faults(file: RecipeFile, images: int) -> Iterator[str]:
     smallest = images // steps_per_epoch(images, train.batch_size)
     if images and 1 < distributed.launched() > smallest // 2 and train.optimizer != "lbfgs":
         yield (
-            f"{at('train', 'batch_size')}: {distributed.launched()} processes divide each batch of {smallest} images, and "
-            "each needs two. Raise it, or start fewer processes."
+            f"{at('train', 'batch_size')}: {distributed.launched()} processes divide each batch of {smallest} images, "
+            "and each needs two. Raise it, or start fewer processes."
         )
     for name in missing_trackers(train.trackers):
         yield f"{at('train', 'trackers')}: '{name}' is not installed. Run: pip install {name}"

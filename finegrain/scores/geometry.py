@@ -25,8 +25,9 @@ class VirtualLogit(Score):
     def refusal(self, capabilities: ModelCapabilities) -> str | None:
         if reason := too_wide_for_covariance(capabilities):
             return reason
-        if self.dimensions and self.dimensions >= min(capabilities.width, capabilities.train_images):
-            return f"`dimensions` must be below the {capabilities.width} features and the {capabilities.train_images} training images"
+        width, images = capabilities.width, capabilities.train_images
+        if self.dimensions and self.dimensions >= min(width, images):
+            return f"`dimensions` must be below the {width} features and the {images} training images"
         return super().refusal(capabilities)
 
     def revision(self) -> str | None:

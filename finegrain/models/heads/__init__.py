@@ -1,11 +1,10 @@
 """Heads: features in, logits out. Each file holds one, with its settings."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
-from pydantic import BeforeValidator, NonNegativeFloat, PlainSerializer, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, PlainSerializer
 
 from finegrain.config.registry import Registry
-from finegrain.config.settings import Fraction, Settings
 from finegrain.models.heads.duq import Duq
 from finegrain.models.heads.linear import HeadSettings
 from finegrain.models.heads.sngp import Sngp
