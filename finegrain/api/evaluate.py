@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from finegrain.config.settings import validate
-from finegrain.detector.onnx import OUTPUTS
 from finegrain.evaluation.evaluate_run import evaluate_run, open_scorer
 from finegrain.evaluation.request import Request, columns
 from finegrain.evaluation.scorer import score_faults
 from finegrain.execution.reopen import reopen
 from finegrain.files.yaml import Document, Place, parse_override
 from finegrain.planning.recipe import ScoreList
-from finegrain.runs.run import Run
+from finegrain.runs.run import OUTPUTS, Run
 from finegrain.runtime.errors import Faults
 from finegrain.runtime.locks import locked, using_cache
 from finegrain.runtime.paths import PathLike

@@ -11,8 +11,9 @@ from finegrain.api.split import load_split
 from finegrain.compute.tensor_files import released_tensors_digest, tensors_digest
 from finegrain.config.lineage import path_of
 from finegrain.config.settings import validate
-from finegrain.evaluation.evaluate_run import Model, evaluate_run, open_scorer
+from finegrain.evaluation.evaluate_run import evaluate_run, open_scorer
 from finegrain.evaluation.request import Request, with_added
+from finegrain.evaluation.scorer import Model
 from finegrain.evaluation.wrapped import Wrapped
 from finegrain.files.folders import check_output, holds, read_info
 from finegrain.files.yaml import Document, Place
@@ -50,8 +51,8 @@ def evaluate_model(
     `model` maps normalised images to logits, in the order of `classes`: by default that of the split's.
     """
     split, folder, faults = load_split(split, data=data), Path(out), Faults()
-    sizes = Document({"image_size": image_size, "resize": resize}, {(): Place("evaluate_model")})
-    settings = validate(ModelSettings, sizes, faults)
+    given = Document({"image_size": image_size, "resize": resize}, {(): Place("evaluate_model")})
+    settings = validate(ModelSettings, given, faults)
     faults.raise_any()
     modes = [(module, module.training) for module in model.modules()]
     try:

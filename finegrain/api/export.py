@@ -74,7 +74,7 @@ def _export(
     if warning := shortage(images, settings.accept):
         log.warning("%s", warning)
     rule = fit_rule(replace(scorer, selection=selection), settings, calibrates)
-    detector = Detector(scorer.model[0](), recipe.model, recipe.method, rule, opened.split.hierarchy.source.banner)
+    detector = Detector(scorer.model.load(), recipe.model, recipe.method, rule, opened.split.hierarchy.source.banner)
     about = {
         "key": opened.info["key"],
         "name": opened.info["name"],

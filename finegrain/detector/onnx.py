@@ -12,7 +12,7 @@ from finegrain.runtime.errors import InputError, RunError, needs_extra
 from finegrain.scores.base import ModelScore
 from finegrain.scores.hierarchical import node_numbers
 
-OUTPUTS = ("verdict", "class_index", "depth", "novel_score", "foreign_score", "logits")
+_OUTPUTS = ("verdict", "class_index", "depth", "novel_score", "foreign_score", "logits")
 
 
 class _Graph(nn.Module):
@@ -41,7 +41,7 @@ def write_onnx(detector: Detector, path: Path, sample: Tensor) -> None:
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             batch = ({0: torch.export.Dim.DYNAMIC},)
-            names = {"input_names": ["images"], "output_names": OUTPUTS}
+            names = {"input_names": ["images"], "output_names": _OUTPUTS}
             example = torch.zeros(2, *sample.shape[1:])
             program = torch.onnx.export(graph, (example,), dynamo=True, dynamic_shapes=batch, verbose=False, **names)  # type: ignore[arg-type]
             assert program is not None
@@ -53,6 +53,6 @@ def write_onnx(detector: Detector, path: Path, sample: Tensor) -> None:
     except Exception as error:  # The exporter and the runtime raise many kinds.
         reason = str(error).strip().partition("\n")[0][:300]
         raise RunError(f"This detector cannot be written as ONNX ({reason}). Export it without --onnx.") from error
-    for name, mine, other in zip(OUTPUTS[3:], ours[3:], theirs[3:], strict=True):
+    for name, mine, other in zip(_OUTPUTS[3:], ours[3:], theirs[3:], strict=True):
         if not torch.allclose(mine, torch.tensor(other), rtol=1e-2, atol=1e-3 * float(mine.abs().max())):
             raise RunError(f"onnxruntime and torch disagree on {name}. Export this detector without --onnx.")

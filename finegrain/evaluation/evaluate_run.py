@@ -1,7 +1,6 @@
 """Bringing a run's derived files in line with its weights and a request. What still holds is kept."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,20 +10,17 @@ import torch
 from finegrain.compute import distributed
 from finegrain.compute.tensor_files import read_tensor_info
 from finegrain.detector.calibration import shortage
-from finegrain.detector.onnx import OUTPUTS
 from finegrain.evaluation.outputs import SavedOutputs
 from finegrain.evaluation.predictions import predictions
 from finegrain.evaluation.request import Request, asked_of, score_of
-from finegrain.evaluation.scorer import Scorer
+from finegrain.evaluation.scorer import Model, Scorer
 from finegrain.evaluation.shift import CorruptedTestSet
 from finegrain.evaluation.verdicts import calibration_share, fit_rule, validation_roles
 from finegrain.files.tables import read_frame_info, write_frame
 from finegrain.files.yaml import write_document
-from finegrain.models.network import Network
 from finegrain.models.outputs import Outputs
-from finegrain.models.settings import ModelSettings
 from finegrain.runs.comparisons import score_names
-from finegrain.runs.run import PREDICTIONS, RECIPE, SCORES_FILE, VERDICTS_FILE, WEIGHTS, Run
+from finegrain.runs.run import OUTPUTS, PREDICTIONS, RECIPE, SCORES_FILE, VERDICTS_FILE, WEIGHTS, Run
 from finegrain.runtime.errors import InputError, RunError
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.progress import log
@@ -32,12 +28,6 @@ from finegrain.scores.base import ModelScore
 
 _OWN_WARNINGS = ("The score '", "The detector ")
 """How the warnings start that each evaluation makes anew."""
-
-
-@dataclass(frozen=True)
-class Model:
-    load: Callable[[], Network]
-    settings: ModelSettings
 
 
 def other_warnings(run: Run) -> list[str]:
@@ -65,15 +55,15 @@ def open_scorer(run: Run, request: Request, model: Model | None) -> tuple[Scorer
     else:
         raise InputError(f"{run.folder / OUTPUTS}: this file is missing or cut. Call evaluate_model again.")
     copies = CorruptedTestSet(split, request.shift, model.settings) if request.shift and model else None
-    if model and saved.shift != (shift := request.shift and request.shift.dump()):
+    if model and saved.shift != (shift := request.shift.dump() if request.shift else None):
         saved = replace(saved, shifted=copies.outputs(model.load()) if copies else Outputs(), shift=shift)
     twice = (request.detector.novel, request.detector.foreign) if request.detector else ()
-    scorer = Scorer(split, saved, roles_of(run, request)[0], model and (model.load, model.settings), copies, twice)
+    scorer = Scorer(split, saved, roles_of(run, request)[0], model, copies, twice)
     return scorer, saved is not stored
 
 
 def roles_of(run: Run, request: Request) -> tuple[pd.Series, pd.Series]:
-    share = request.detector and calibration_share(run.split, request.detector, run.info["chose_on_val"])
+    share = calibration_share(run.split, request.detector, run.info["chose_on_val"]) if request.detector else None
     return validation_roles(run.split, share)
 
 
@@ -86,7 +76,7 @@ def evaluate_run(run: Run, request: Request, model: Model | None, opened: tuple[
 def _write(run: Run, request: Request, scorer: Scorer, is_new: bool) -> None:
     if is_new:
         scorer.saved.save(run.folder / OUTPUTS)
-    context = request.recipe and digest(request.shift and request.shift.dump(), scorer.selection.tolist())
+    context = digest(request.shift and request.shift.dump(), scorer.selection.tolist()) if request.recipe else None
     origin = digest(_weights_id(run), run.info["fingerprint"], context)
     run.update(asked=None)
     failed = _write_scores(run, request, scorer, origin, context)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,14 +26,19 @@ from finegrain.splits.manifest import Split
 _PROBED_AT_ONCE = 16
 
 
+class Model(NamedTuple):
+    load: Callable[[], Network]
+    settings: ModelSettings
+
+
 @dataclass
 class Scorer:
     split: Split
     saved: SavedOutputs
     selection: pd.Series
     """The validation rows that may choose a temperature or a setting."""
-    model: tuple[Callable[[], Network], ModelSettings] | None
-    """Loads the network, for the scores that run it."""
+    model: Model | None
+    """For the scores that run the network."""
     copies: CorruptedTestSet | None = None
     twice: Sequence[Score] = ()
     """The scores that will be asked for again, whose fits and values are therefore kept."""
@@ -47,14 +53,14 @@ class Scorer:
 
     def _with_images(self, count: int) -> tuple[Network, Iterator[Tensor]]:
         assert self.model
-        network, train = self.model[0](), self.split.manifest[self.split.manifest.set == "train"]
+        network, train = self.model.load(), self.split.manifest[self.split.manifest.set == "train"]
         chosen = train[train.id.isin(shuffled(train.id, "fitting images")[:count])]
-        return network, pixel_inputs(chosen, self.split.sources, self.model[1]).batches(network.device)
+        return network, pixel_inputs(chosen, self.split.sources, self.model.settings).batches(network.device)
 
     @property
     def capabilities(self) -> ModelCapabilities:
         model = self.model
-        return self.saved.capabilities(self.split, (lambda: model[0]().parameter_sizes()) if model else None)
+        return self.saved.capabilities(self.split, (lambda: model.load().parameter_sizes()) if model else None)
 
     def outputs(self, rows: pd.Series, dtype: torch.dtype | None = None) -> Outputs:
         return self.saved.outputs.rows(torch.tensor(rows.to_numpy()), dtype)
@@ -76,7 +82,7 @@ class Scorer:
         if not isinstance(fitted.score, ModelScore) or self.model is None:
             return fitted(self.outputs(rows)).numpy()
         images = self.split.manifest[rows]
-        inputs = pixel_inputs(images.drop_duplicates("id"), self.split.sources, self.model[1])
+        inputs = pixel_inputs(images.drop_duplicates("id"), self.split.sources, self.model.settings)
         return self._probed(fitted, inputs)[pd.factorize(images.id)[0]]
 
     def column(self, fitted: Fitted) -> Floats:
@@ -90,7 +96,7 @@ class Scorer:
 
     def _probed(self, fitted: Fitted, inputs: Inputs) -> Floats:
         assert self.model
-        network, parts = self.model[0]().eval(), []
+        network, parts = self.model.load().eval(), []
         with progress(f"Scoring with {fitted.score.name}", len(inputs)) as advance:
             for batch in inputs.batches(network.device):
                 for images in batch.split(_PROBED_AT_ONCE):

@@ -7,13 +7,13 @@ from typing import Any
 from ruamel.yaml.error import YAMLError
 
 from finegrain.config.settings import validate
-from finegrain.detector.onnx import OUTPUTS
-from finegrain.evaluation.evaluate_run import Model, other_warnings
+from finegrain.evaluation.evaluate_run import other_warnings
 from finegrain.evaluation.request import Request, columns, score_of, stored_columns
+from finegrain.evaluation.scorer import Model
 from finegrain.files.yaml import read_back, read_document
 from finegrain.methods.saving import load_network
 from finegrain.planning.recipe import Recipe
-from finegrain.runs.run import RECIPE, WEIGHTS, Run
+from finegrain.runs.run import OUTPUTS, RECIPE, WEIGHTS, Run
 from finegrain.runtime.errors import Faults, InputError
 
 

@@ -10,8 +10,9 @@ import pandas as pd
 
 from finegrain.compute import distributed
 from finegrain.compute.environment import environment
-from finegrain.evaluation.evaluate_run import Model, evaluate_run, is_evaluated
+from finegrain.evaluation.evaluate_run import evaluate_run, is_evaluated
 from finegrain.evaluation.request import Request, columns, with_added
+from finegrain.evaluation.scorer import Model
 from finegrain.execution.inits import init_folder, needs_init, remember
 from finegrain.execution.reopen import recipe_scores
 from finegrain.execution.run_folder import CHECKPOINT, has_weights, training_of, working_on

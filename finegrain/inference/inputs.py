@@ -12,7 +12,7 @@ from finegrain.files.array_cache import Rows
 from finegrain.files.pictures import Size
 from finegrain.images.batches import as_input
 from finegrain.images.store import centre_crop, stored_images
-from finegrain.models.settings import ModelSettings
+from finegrain.models.backbones.settings import BackboneSettings
 from finegrain.sources.base import Source
 
 _PIXELS_PER_BATCH = {"cpu": 500_000, "cuda": 12_000_000}
@@ -42,5 +42,5 @@ def batch_size_for(size: Size, device: torch.device) -> int:
     return max(1, min(256, _PIXELS_PER_BATCH.get(device.type, _PIXELS_PER_BATCH["cpu"]) // (size[0] * size[1])))
 
 
-def pixel_inputs(images: pd.DataFrame, sources: Mapping[str, Source], settings: ModelSettings) -> Inputs:
+def pixel_inputs(images: pd.DataFrame, sources: Mapping[str, Source], settings: BackboneSettings) -> Inputs:
     return Inputs(stored_images(images, sources, settings.stored_size), settings.image_size)

@@ -78,7 +78,9 @@ class Plan:
 
     @cached_property
     def _released_settings_key(self) -> str:
-        return released_settings_key(self.recipe, self.chooses_on_val, self.init and self.init._released_settings_key)
+        return released_settings_key(
+            self.recipe, self.chooses_on_val, self.init._released_settings_key if self.init else None
+        )
 
     @property
     def released_family(self) -> str:

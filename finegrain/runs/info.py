@@ -8,6 +8,9 @@ class ScoreInfo(TypedDict, total=False):
     """Its settings, with the digest of its code where that can change."""
     used: dict[str, Any]
     """Its settings after tuning."""
+    part: str
+    covered: int
+    memory: int
     added: bool
     """Whether `evaluate` asked for it, and not the recipe."""
 

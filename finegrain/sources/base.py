@@ -87,7 +87,7 @@ class Source(Settings):
         parts = root.parts[1:] if (root := getattr(self, "root", None)) else ()
         roots = (folder.joinpath(*parts[start:]) for start in range(len(parts) + 1) if parts)
         settings = {name: getattr(self, name) for name in type(self).model_fields}
-        return [self.model_construct(**settings | {"root": root}) for root in roots if root.exists()]
+        return [self.model_validate(settings | {"root": root}) for root in roots if root.exists()]
 
     def found_in(self, folder: Path, is_given: bool) -> Self:
         """`rooted`. Where the absolute root of a stored file is gone, a folder that the user gave is searched."""
