@@ -20,3 +20,8 @@ def shared_depth(first: Lineage, second: Lineage) -> int:
 
 def tree_distance(first: Lineage, second: Lineage) -> int:
     return len(first) + len(second) - 2 * shared_depth(first, second)
+
+
+def padded(node: Lineage, depth: int) -> Lineage:
+    """A leaf that ends early repeats its name down to the last level."""
+    return node + node[-1:] * (depth - len(node))

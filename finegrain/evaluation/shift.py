@@ -38,7 +38,9 @@ class CorruptedTestSet:
     def inputs(self) -> Iterator[Inputs]:
         originals, sizes = self._originals(), (self.settings.stored_size, self.settings.image_size)
         for kind, severity in self._kinds():
-            yield Inputs(corrupted_images(originals, self.split.sources, *sizes, kind, severity), sizes[1])
+            yield Inputs(
+                corrupted_images(originals, self.split.sources, *sizes, kind, severity, self.settings.draft), sizes[1]
+            )
 
     def outputs(self, network: Network) -> Outputs:
         parts = (outputs_of(network, inputs, "Running the model on corrupted images") for inputs in self.inputs())

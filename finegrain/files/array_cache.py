@@ -20,6 +20,7 @@ from finegrain.runtime.progress import log, progress
 
 SHARD_ROWS = 4096
 _ANNOUNCED_BYTES = 100e6
+_OPEN_SHARDS = 400
 
 
 class Rows:
@@ -35,6 +36,8 @@ class Rows:
     def __getitem__(self, index: int) -> NDArray[Any]:
         shard, row = self._places[index]
         if shard not in self._open:
+            if len(self._open) >= _OPEN_SHARDS:  # Each takes a file handle.
+                self._open.pop(next(iter(self._open)))
             self._open[shard] = np.asarray(np.load(self._shards[shard], mmap_mode="r"))
         return self._open[shard][row]
 
@@ -48,6 +51,25 @@ class Rows:
         return Rows(self._shards, self._places[indices])
 
 
+class JoinedRows(Rows):
+    """Vectors from several caches, end to end."""
+
+    def __init__(self, parts: Sequence[Rows]) -> None:
+        self._parts = parts
+
+    def __len__(self) -> int:
+        return len(self._parts[0])
+
+    def __getitem__(self, index: int) -> NDArray[Any]:
+        return np.concatenate([part[index] for part in self._parts])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JoinedRows, (self._parts,)
+
+    def subset(self, indices: Any) -> Rows:
+        return JoinedRows([part.subset(indices) for part in self._parts])
+
+
 def cached_rows(
     folder: Path,
     keys: Sequence[str],
@@ -55,6 +77,7 @@ def cached_rows(
     dtype: DTypeLike,
     compute: Callable[[list[int]], Iterable[Any]],
     doing: str,
+    shard_rows: int | None = None,
 ) -> Rows:
     """The row of each key. `compute` yields those that are missing, given their positions in `keys`."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -73,7 +96,8 @@ def cached_rows(
 
     missing = [position for key, position in wanted.items() if key not in places]
     _check_space(folder, len(missing) * int(np.prod(shape)) * np.dtype(dtype).itemsize, doing)
-    pending = deque((missing[start : start + SHARD_ROWS], False) for start in range(0, len(missing), SHARD_ROWS))
+    step = shard_rows or SHARD_ROWS
+    pending = deque((missing[start : start + step], False) for start in range(0, len(missing), step))
     with progress(doing, len(missing)) as advance:
         while pending:
             positions, wait = pending.popleft()

@@ -49,7 +49,9 @@ def find_pictures(root: Path, _inside: frozenset[Path] = frozenset()) -> Iterato
             yield Path(entry.path)
 
 
-def decode(content: bytes, size: Size | None, box: Box | None = None, banner: int = 0) -> NDArray[np.uint8]:
+def decode(
+    content: bytes, size: Size | None, box: Box | None = None, banner: int = 0, draft: bool = True
+) -> NDArray[np.uint8]:
     """The picture, less `banner` rows at its foot, cropped to `box` and resized: height x width x 3."""
     try:
         image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
@@ -61,7 +63,7 @@ def decode(content: bytes, size: Size | None, box: Box | None = None, banner: in
         size = size or (bottom - top, right - left)
         # A JPEG decodes much faster at 1/2, 1/4 or 1/8 of its size.
         share = min(1.0, max(size[0] / (bottom - top), size[1] / (right - left)))
-        drafted = image.draft(None, (math.ceil(image.width * share), math.ceil(image.height * share)))
+        drafted = draft and image.draft(None, (math.ceil(image.width * share), math.ceil(image.height * share)))
         scale = drafted[1][2] / stored_width if drafted else 1.0
         image = _to_rgb(ImageOps.exif_transpose(image))
     except UnidentifiedImageError as error:

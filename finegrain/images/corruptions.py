@@ -64,16 +64,22 @@ def corruption_step(kind: str, severity: int, size: Size) -> dict[str, Any]:
 
 
 def corrupted_images(
-    images: pd.DataFrame, sources: Mapping[str, Source], stored: Size, size: Size, kind: str, severity: int
+    images: pd.DataFrame,
+    sources: Mapping[str, Source],
+    stored: Size,
+    size: Size,
+    kind: str,
+    severity: int,
+    draft: bool = True,
 ) -> Rows:
     """The model's inputs, corrupted. An image's copy is the same in every run."""
     keys, step = image_keys(images, sources), corruption_step(kind, severity, size)
-    clean, corrupt = stored_images(images, sources, stored), Augmenter([step | {"p": 1}], size)
+    clean, corrupt = stored_images(images, sources, stored, draft), Augmenter([step | {"p": 1}], size)
 
     def compute(positions: list[int]) -> Iterator[NDArray[np.uint8]]:
         return (
             corrupt(centre_crop(clean[position], size).copy(), (int(keys[position], 16),)) for position in positions
         )
 
-    folder = cache_folder("corrupted") / digest(step, stored, size)
+    folder = cache_folder("corrupted") / digest(step, stored, size, *["exact"] * (not draft))
     return cached_rows(folder, keys, (*size, 3), np.uint8, compute, f"Adding {kind}")

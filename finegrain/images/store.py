@@ -21,14 +21,14 @@ def image_keys(images: pd.DataFrame, sources: Mapping[str, Source]) -> list[str]
     return [digest(content, box, sources[origin].banner) for content, box, origin in rows]
 
 
-def stored_images(images: pd.DataFrame, sources: Mapping[str, Source], size: Size) -> Rows:
+def stored_images(images: pd.DataFrame, sources: Mapping[str, Source], size: Size, draft: bool = True) -> Rows:
     """The pixels of manifest rows, as height x width x 3 bytes each."""
     rows: list[Any] = list(images[["origin", "path", "box", "digest"]].itertuples())
 
     def compute(positions: list[int]) -> Iterator[NDArray[np.uint8]]:
-        return in_threads(lambda position: read_picture(rows[position], sources, size), positions)
+        return in_threads(lambda position: read_picture(rows[position], sources, size, draft), positions)
 
-    folder = cache_folder("images") / f"{size[0]}x{size[1]}"
+    folder = cache_folder("images") / f"{size[0]}x{size[1]}{'' if draft else '-exact'}"
     return cached_rows(folder, image_keys(images, sources), (*size, 3), np.uint8, compute, "Decoding images")
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from finegrain.files.array_cache import cached_rows
+from finegrain.files.array_cache import JoinedRows, Rows, cached_rows
 from finegrain.images.store import image_keys
 from finegrain.inference.inputs import Inputs, pixel_inputs
 from finegrain.models.backbones.base import Backbone
@@ -15,6 +15,9 @@ from finegrain.models.network import Network
 from finegrain.models.settings import ModelSettings
 from finegrain.runtime.paths import cache_folder
 from finegrain.sources.base import Source
+
+_SHARD_ROWS = 512
+"""Few, since a backbone may take minutes over them, and a killed process loses its last shard."""
 
 
 def model_inputs(
@@ -26,19 +29,23 @@ def model_inputs(
 
 
 def cached_features(trunk: Backbone, images: pd.DataFrame, sources: Mapping[str, Source]) -> Inputs:
-    settings, device = trunk.settings, trunk.normalise.mean.device
+    first, *others = (_cached(member, images, sources) for member in trunk.members)
+    return Inputs(JoinedRows([first, *others]) if others else first, None)
+
+
+def _cached(trunk: Backbone, images: pd.DataFrame, sources: Mapping[str, Source]) -> Rows:
+    settings = trunk.settings
 
     def compute(positions: list[int]) -> Iterator[NDArray[np.float32]]:
         inputs, was_training = pixel_inputs(images.iloc[positions], sources, settings), trunk.training
         trunk.eval()
-        for batch in inputs.batches(device):
-            with torch.inference_mode():
+        for batch in inputs.batches(trunk.device):
+            with torch.no_grad():
                 features = trunk.frozen_part(batch).cpu().numpy()
             yield from features
         trunk.train(was_training)
 
     sizes = "-".join(f"{height}x{width}" for height, width in (settings.stored_size, settings.image_size))
-    folder, width = cache_folder("features") / f"{trunk.digest()}-{sizes}", (trunk.stem or trunk).width
-    return Inputs(
-        cached_rows(folder, image_keys(images, sources), (width,), np.float32, compute, "Computing features"), None
-    )
+    folder = cache_folder("features") / f"{trunk.digest()}-{sizes}{'' if settings.draft else '-exact'}"
+    width, doing = (trunk.stem or trunk).width, f"Running {settings.backbone}"
+    return cached_rows(folder, image_keys(images, sources), (width,), np.float32, compute, doing, _SHARD_ROWS)

@@ -7,6 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from finegrain.models.outputs import MAX_WIDTH, Outputs
+from finegrain.models.standardise import unit_scale
 from finegrain.scores.base import FitData, ModelCapabilities, Score, State, unit_length
 
 Shrinkage = Annotated[float, Field(ge=0, le=1)]
@@ -37,13 +38,6 @@ def whitening(residuals: Tensor, shrinkage: float | None) -> Tensor:
     variances = (1 - shrinkage) * variances + shrinkage * size
     kept = variances > variances.max() * width * torch.finfo(variances.dtype).eps
     return directions[:, kept] / variances[kept].sqrt()
-
-
-def unit_scale(std: Tensor) -> Tensor:
-    """1 / std. A channel that is all but dead in training would blow up on the first image that wakes it."""
-    is_live = std > 1e-12 * std.max()
-    floor = 0.1 * std[is_live].quantile(0.75) if is_live.any() else 1.0
-    return torch.where(is_live, 1 / std.clamp_min(floor), 0)
 
 
 def nearest_mean(features: Tensor, state: State) -> Tensor:

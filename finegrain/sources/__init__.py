@@ -7,16 +7,18 @@ from pydantic import BeforeValidator, SerializeAsAny
 from finegrain.config.registry import Registry
 from finegrain.sources.base import Source
 from finegrain.sources.celeba import CelebA
+from finegrain.sources.cub import Cub
 from finegrain.sources.fgvc_aircraft import FgvcAircraft
 from finegrain.sources.folder import Folder
 from finegrain.sources.hub import Hub
 from finegrain.sources.idx import Idx
 from finegrain.sources.ship_rs_imagenet import ShipRSImageNet
 from finegrain.sources.silhouettes import Silhouettes
+from finegrain.sources.stanford_cars import StanfordCars
 from finegrain.sources.table import LabelTable
 
 SOURCES = Registry[Source](
-    "source", "kind", CelebA, FgvcAircraft, Folder, Hub, Idx, LabelTable, ShipRSImageNet, Silhouettes
+    "source", "kind", CelebA, Cub, FgvcAircraft, Folder, Hub, Idx, LabelTable, ShipRSImageNet, Silhouettes, StanfordCars
 )
 
 AnySource = Annotated[SerializeAsAny[Source], BeforeValidator(SOURCES.parse)]

@@ -6,9 +6,8 @@ from typing import Literal
 
 from finegrain.files.download import download_archive
 from finegrain.files.pictures import Box
-from finegrain.files.text import read_text
-from finegrain.runtime.errors import InputError
-from finegrain.sources.base import FileSource, Record, pick_levels
+from finegrain.sources.base import FileSource, Record, pick_levels, pixel_box
+from finegrain.sources.listings import Listing
 
 URL = "https://www.robots.ox.ac.uk/~vgg/data/fgvc-aircraft/archives/fgvc-aircraft-2013b.tar.gz"
 _MARKER = "images_variant_train.txt"
@@ -34,38 +33,16 @@ class FgvcAircraft(FileSource):
             raise self.absent("data/images/*.jpg and data/images_{manufacturer,family,variant}_{train,val,test}.txt")
         folder = marker.parent
         images = (folder / "images").relative_to(self.root).as_posix()
-        boxes = _Lookup(folder / "images_box.txt") if self.crop == "box" else None
+        boxes = Listing(folder / "images_box.txt") if self.crop == "box" else None
         records = []
         for partition in ("train", "val", "test"):
-            files = {level: _Lookup(folder / f"images_{level}_{partition}.txt") for level in self.levels}
+            files = {level: Listing(folder / f"images_{level}_{partition}.txt") for level in self.levels}
             for image in files["variant"].values:
                 lineage = pick_levels({level: file[image] for level, file in files.items()}, levels)
-                box = boxes.box(image) if boxes else None
+                box = _box(*boxes.numbers(image, 4)) if boxes else None
                 records.append(Record(image, f"{images}/{image}.jpg", lineage, partition, box=box))
         return records
 
 
-class _Lookup:
-    """A file of `id value` lines, where the value may hold spaces."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.values: dict[str, str] = {}
-        for number, line in enumerate(read_text(path).splitlines(), start=1):
-            match line.strip().split(maxsplit=1):
-                case [image, value] if image not in self.values:
-                    self.values[image] = value
-                case [_, *_]:
-                    raise InputError(f"{path}:{number}: expected a new id and its label. Restore the official file.")
-
-    def __getitem__(self, image: str) -> str:
-        if image not in self.values:
-            raise InputError(f"{self.path}: image {image} is not listed. Restore the official file.")
-        return self.values[image]
-
-    def box(self, image: str) -> Box:
-        corners = self[image].split()
-        if len(corners) != 4 or not all(corner.isdecimal() for corner in corners):
-            raise InputError(f"{self.path}: image {image} needs four whole numbers. Restore the official file.")
-        left, top, right, bottom = map(int, corners)
-        return left - 1, top - 1, right, bottom  # The file counts from 1 and includes both ends.
+def _box(left: float, top: float, right: float, bottom: float) -> Box:
+    return pixel_box(left - 1, top - 1, right, bottom)  # The file counts from 1 and includes both ends.

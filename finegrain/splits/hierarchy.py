@@ -19,7 +19,7 @@ from pydantic import (
 from finegrain.config.settings import Fraction, Names, Settings, Version, as_list, validate
 from finegrain.files.yaml import Document, read_document
 from finegrain.runtime.errors import Faults, InputError, suggest
-from finegrain.runtime.paths import PathLike, data_folder
+from finegrain.runtime.paths import PathLike, data_folder, find_yaml
 from finegrain.sources import AnySource
 from finegrain.sources.base import Source
 
@@ -144,9 +144,19 @@ def load_hierarchy(path: Path, data: PathLike | None, faults: Faults) -> Hierarc
         "name": hierarchy.name or path.stem,
         "source": hierarchy.source.found_in(folder, bool(data)),
         "levels": levels,
+        "tree": _borrowed_tree(document) if isinstance(hierarchy.tree, str) and len(levels) > 1 else hierarchy.tree,
         "holdout": by_level(hierarchy.holdout, "holdout"),
         "tuning": by_level(hierarchy.tuning, "tuning"),
         "holdout_sets": {name: by_level(s, "holdout_sets", name) for name, s in hierarchy.holdout_sets.items()},
         "true_ood": true_ood,
     }
     return HierarchyFile(hierarchy.model_copy(update=resolved), document)
+
+
+def _borrowed_tree(document: Document) -> Any:
+    """`tree: cub` stands for the tree of that hierarchy."""
+    at = document.at("tree")
+    path = find_yaml(document.data["tree"], "hierarchies", document.place("tree").file, at)
+    if not isinstance(tree := read_document(path).data.get("tree"), dict):
+        raise InputError(f"{at}: {path} spells out no `tree`. Name a hierarchy that does.")
+    return tree

@@ -38,14 +38,14 @@ class Row(NamedTuple):
     digest: str
 
 
-def read_picture(row: Any, sources: Mapping[str, Source], size: Size | None) -> NDArray[np.uint8]:
+def read_picture(row: Any, sources: Mapping[str, Source], size: Size | None, draft: bool = True) -> NDArray[np.uint8]:
     """The cropped pixels of a manifest row."""
     source = sources[row.origin]
     try:
         content = source.read(row.path)
         if source.digest(row.path, content) != row.digest:
             raise PictureError("it changed after the split was made")
-        return decode(content, size, row.box, source.banner)
+        return decode(content, size, row.box, source.banner, draft)
     except (PictureError, OSError) as error:
         raise InputError(
             f"{source.locate(row.path)}: cannot be used ({error}). If the data has moved, pass its folder as --data. "

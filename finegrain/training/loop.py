@@ -20,8 +20,9 @@ from finegrain.inference.passes import outputs_of
 from finegrain.methods.base import Session
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.build import Blueprint
-from finegrain.models.heads.linear import Classifier, Standardise
+from finegrain.models.heads.linear import Classifier
 from finegrain.models.network import Network
+from finegrain.models.standardise import Standardise
 from finegrain.runtime.progress import log, progress
 from finegrain.training.checkpoints import Checkpoint
 from finegrain.training.data import TrainingJob, open_session

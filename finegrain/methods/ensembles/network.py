@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from finegrain.models.build import Blueprint
-from finegrain.models.heads.linear import Classifier, LinearHead, Standardise
+from finegrain.models.heads.linear import Classifier, LinearHead
 from finegrain.models.network import Network
 from finegrain.models.outputs import MAX_WIDTH, Average, side_by_side
+from finegrain.models.standardise import Standardise
 
 
 class ShallowMember(nn.Module):

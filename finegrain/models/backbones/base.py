@@ -1,5 +1,6 @@
 """What every backbone has: its preprocessing, and a part that may be frozen."""
 
+import threading
 from typing import Any, Self
 
 import torch
@@ -7,11 +8,15 @@ from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from finegrain.compute.tensor_files import tensors_digest
-from finegrain.models.backbones import huggingface
+from finegrain.models.backbones import engines, huggingface
+from finegrain.models.backbones.engines import Engine
+from finegrain.models.backbones.readouts import Readouts
 from finegrain.models.backbones.settings import BackboneSettings
 from finegrain.models.backbones.stems import Stem
 from finegrain.runtime.errors import InputError, suggest
 from finegrain.runtime.hashing import digest
+
+_BUILDING = threading.Lock()
 
 
 class Normalise(nn.Module):
@@ -39,9 +44,34 @@ class Backbone(nn.Module):
         self.is_frozen = settings.freeze == "all"
         self._frozen = _freeze(self.root, settings.freeze)
         self.stem: Stem | None = None
-        with torch.no_grad():
-            self.width: int = self.eval()(torch.zeros(1, 3, *settings.image_size)).shape[1]
+        self._engines: dict[torch.device, Engine] = {}
+        self.widths = self._measure_widths()
+        """Of each read-out."""
+        self.width = sum(self.widths)
         self.train()
+
+    @torch.no_grad()
+    def _measure_widths(self) -> list[int]:
+        blank, reader = self.eval().normalise(torch.zeros(1, 3, *self.settings.image_size)), self.reader
+        return [part.shape[1] for part in (reader.parts(blank) if isinstance(reader, Readouts) else [reader(blank)])]
+
+    @property
+    def reader(self) -> nn.Module:
+        """Normalised images to features."""
+        return self.net if self.settings.readout == ["class"] else Readouts(self.net, self.settings.readout)
+
+    @property
+    def members(self) -> list["Backbone"]:
+        """The backbones that this one consists of. Each has its own entry in the cache."""
+        return [self]
+
+    @property
+    def device(self) -> torch.device:
+        return self.normalise.mean.device
+
+    @property
+    def arithmetic(self) -> str:
+        return engines.arithmetic(self.settings.inference, self.device) if self.is_frozen else "fp32"
 
     @property
     def root(self) -> nn.Module:
@@ -51,7 +81,7 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if images.ndim == 2:  # From the cache: the features of a frozen backbone, or the output of its frozen part.
             return self.stem.resume(self.net, images) if self.stem else images
-        features: Tensor = self.net(self.normalise(images))
+        features: Tensor = self.reader(self.normalise(images))
         return features
 
     def find_stem(self) -> bool:
@@ -59,13 +89,23 @@ class Backbone(nn.Module):
         if self._frozen and not self.is_frozen:
             sample = torch.rand(2, 3, *self.settings.image_size, generator=torch.Generator().manual_seed(0))
             was_training = self.training
-            self.stem = Stem.of(self.eval().net, self._frozen, sample.to(self.normalise.mean.device))
+            self.stem = Stem.of(self.eval().net, self._frozen, sample.to(self.device))
             self.train(was_training)
         return self.stem is not None
 
     def frozen_part(self, images: Tensor) -> Tensor:
-        """What the cache holds for these images."""
-        return self.stem.run(self.net, self.normalise(images)) if self.stem else self(images)
+        """What the cache holds for these images. It may pass no gradient."""
+        if self.stem:
+            return self.stem.run(self.net, self.normalise(images))
+        if self.arithmetic == "fp32":
+            return self(images)
+        with _BUILDING:
+            if self.device not in self._engines:
+                self._engines[self.device] = self._engine()
+        return self._engines[self.device](self.normalise(images))
+
+    def _engine(self) -> Engine:
+        return engines.bf16_engine(self.reader)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -78,9 +118,9 @@ class Backbone(nn.Module):
 
     def digest(self) -> str:
         """Of all that the frozen part's output depends on."""
-        architecture = self.architecture() or self.settings.backbone.removeprefix("timm/")
+        architecture = self.architecture() or self.settings.names[0].removeprefix("timm/")
         if self.is_frozen:
-            return digest(architecture, tensors_digest(self.state_dict()))
+            return digest(architecture, tensors_digest(self.state_dict()), self.settings.readout, self.arithmetic)
         fixed = {name: parameter for name, parameter in self.named_parameters() if not parameter.requires_grad}
         buffers = nn.ModuleList([self.normalise, *self._frozen]).named_buffers()
         return digest(architecture, tensors_digest(fixed | dict(buffers)), self.settings.freeze)

@@ -5,6 +5,7 @@ from typing import Any
 from finegrain.models.backbones import huggingface
 from finegrain.models.backbones.base import Backbone, Normalise
 from finegrain.models.backbones.settings import BackboneSettings
+from finegrain.models.backbones.side_by_side import SideBySide
 from finegrain.models.backbones.small import ARCHITECTURES
 from finegrain.models.backbones.timm import from_timm
 from finegrain.runtime.errors import InputError
@@ -12,7 +13,15 @@ from finegrain.runtime.errors import InputError
 
 def build_backbone(settings: BackboneSettings, stored: dict[str, Any] | None = None) -> Backbone:
     """With a `stored` architecture, weights will follow, so nothing is downloaded."""
-    name, pretrained = settings.backbone, settings.pretrained and stored is None
+    if len(settings.names) == len(settings.readout) == 1:
+        return _build_one(settings, stored)
+    each = stored["members"] if stored else [None] * len(settings.names)
+    members = zip((settings.model_copy(update={"backbone": name}) for name in settings.names), each, strict=True)
+    return SideBySide([_build_one(*member) for member in members], settings)
+
+
+def _build_one(settings: BackboneSettings, stored: dict[str, Any] | None) -> Backbone:
+    name, pretrained = settings.names[0], settings.pretrained and stored is None
     statistics: dict[str, Any] = {}
     try:
         if name in ARCHITECTURES:

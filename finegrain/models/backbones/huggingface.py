@@ -18,6 +18,7 @@ from finegrain.files.pictures import Size
 from finegrain.runtime.errors import InputError, listed, needs_extra
 from finegrain.runtime.hashing import digest, file_digest
 
+_CLASS_TOKENS = ("cls_token", "class_embedding")
 _OURS = "finegrain"
 """The key of a stored configuration under which our own choices are."""
 
@@ -29,11 +30,12 @@ class Transformer(nn.Module):
         super().__init__()
         self.model, self.config = getattr(model, "vision_model", model), config
         self.arguments = set(inspect.signature(self.model.forward).parameters)
-        self.has_class_token = any(name.endswith("cls_token") for name, _ in self.model.named_parameters())
+        self.kind: str = config["model_type"]
+        self.has_class_token = any(name.endswith(_CLASS_TOKENS) for name, _ in self.model.named_parameters())
         if hasattr(self.model.config, "mask_ratio"):
             self.model.config.mask_ratio = 0.0
         # The classification checkpoints of these two leave their pooler untrained.
-        if config["model_type"] in ("vit", "deit") or not config.get(_OURS, {}).get("has_pooler", True):
+        if self.kind in ("vit", "deit") or not config.get(_OURS, {}).get("has_pooler", True):
             self.model.pooler = None
 
     def outputs(self, images: Tensor, **options: Any) -> Any:

@@ -1,10 +1,10 @@
 """The keys of the recipe's `model` block that concern the backbone."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from finegrain.config.settings import Settings
+from finegrain.config.settings import Settings, as_list
 from finegrain.files.pictures import Size
 
 _Side = Annotated[int, Field(ge=8, le=4096)]
@@ -15,24 +15,49 @@ OWN_BACKBONES = ("resnet_mini", "vit_4m", "van_tiny")
 """These have no pretrained weights."""
 
 
+Readout = Literal["class", "patches", "blocks"]
+
+
+def _one_or_several(names: Any) -> Any:
+    if isinstance(names, list) and (not names or len(set(map(str, names))) < len(names)):
+        raise ValueError("list one backbone or more, each once.")
+    return names[0] if isinstance(names, list) and len(names) == 1 else names
+
+
 class BackboneSettings(Settings):
-    backbone: str = "resnet18"
+    backbone: Annotated[str | list[str], BeforeValidator(_one_or_several)] = "resnet18"
+    """A list stands for frozen backbones side by side."""
     pretrained: bool = True
     image_size: ImageSize = (224, 224)
     resize: ImageSize | None = None
     """The size that images are stored at, when the input is a crop of it."""
     freeze: str | None = None
+    readout: Annotated[list[Readout], BeforeValidator(as_list), Field(min_length=1)] = ["class"]
+    inference: Literal["fp32", "auto", "bf16", "int8"] = "fp32"
+    """The arithmetic that a frozen backbone runs in."""
+    draft: bool = True
+    """Whether a large JPEG is decoded at a fraction of its size, which is faster and changes its pixels a little."""
 
     @model_validator(mode="before")
     @classmethod
-    def _own_backbones_start_from_scratch(cls, data: Any) -> Any:
-        is_own = isinstance(data, dict) and data.get("backbone") in OWN_BACKBONES
-        return {"pretrained": False, **data} if is_own else data
+    def _dependent_defaults(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not isinstance(names := as_list(data.get("backbone")), list):
+            return data
+        is_own = all(name in OWN_BACKBONES for name in names)
+        return ({"pretrained": False} if is_own else {}) | ({"freeze": "all"} if len(names) > 1 else {}) | data
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.pretrained and self.backbone in OWN_BACKBONES:
-            raise ValueError(f"{self.backbone} has no pretrained weights. Set model.pretrained to false.")
+        if own := [name for name in self.names if self.pretrained and name in OWN_BACKBONES]:
+            raise ValueError(f"{own[0]} has no pretrained weights. Set model.pretrained to false.")
+        if len(set(self.readout)) < len(self.readout):
+            raise ValueError("list each `readout` once.")
+        if self.freeze != "all" and (len(self.names) > 1 or self.readout != ["class"]):
+            raise ValueError("several backbones or read-outs need `freeze: all`. To train one, name it alone.")
+        if self.freeze != "all" and self.inference not in ("fp32", "auto"):
+            raise ValueError(
+                f"`inference: {self.inference}` is for a frozen backbone. Set `freeze: all`, or remove it."
+            )
         if any(stored < side for stored, side in zip(self.stored_size, self.image_size, strict=True)):
             raise ValueError("the input is cropped from the resized image, so make `resize` at least `image_size`.")
         return self
@@ -40,3 +65,7 @@ class BackboneSettings(Settings):
     @property
     def stored_size(self) -> Size:
         return self.resize or self.image_size
+
+    @property
+    def names(self) -> list[str]:
+        return as_list(self.backbone)

@@ -8,7 +8,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from finegrain.compute import distributed
 from finegrain.config.settings import Fraction
 from finegrain.models.backbones.base import Backbone
-from finegrain.models.heads.linear import Classifier, HeadSettings, Standardise
+from finegrain.models.heads.linear import Classifier, HeadSettings
+from finegrain.models.standardise import Standardise
 
 _FIRST_COUNT = 13.0
 

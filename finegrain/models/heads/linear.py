@@ -2,34 +2,12 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from finegrain.config.settings import Settings
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.network import Network
-
-
-class Standardise(nn.Module):
-    """Scales a frozen backbone's features to zero mean and unit variance. Until fitted, it changes nothing."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.is_fixed = False
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("std", torch.ones(width))
-
-    def fit(self, features: Tensor) -> None:
-        std = features.std(dim=0, correction=0)
-        self.mean.copy_(features.mean(dim=0))
-        # A unit that is all but dead in training must not be blown up on other images.
-        self.std.copy_(std.clamp_min(0.01 * std.mean() + 1e-12))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return (features - self.mean) / self.std
+from finegrain.models.standardise import Standardise
 
 
 class LinearHead(nn.Module):

@@ -12,9 +12,10 @@ from torch.nn.functional import cross_entropy
 
 from finegrain.config.settings import Fraction
 from finegrain.models.backbones.base import Backbone
-from finegrain.models.heads.linear import Classifier, HeadSettings, Standardise
+from finegrain.models.heads.linear import Classifier, HeadSettings
 from finegrain.models.heads.spectral import SpectralBound
 from finegrain.models.outputs import Outputs, averaged
+from finegrain.models.standardise import Standardise
 
 _BATCH = 128
 _FACTORS = [0.0, *np.geomspace(1e-2, 1e3, 51)]

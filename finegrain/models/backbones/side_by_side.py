@@ -1,0 +1,50 @@
+"""Several frozen backbones or read-outs, joined so that each weighs the same."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from finegrain.models.backbones.base import Backbone, Normalise
+from finegrain.models.backbones.settings import BackboneSettings
+from finegrain.models.standardise import unit_scale
+
+
+class SideBySide(Backbone):
+    """Its features are standardised on the training images. The cache holds each member's as they come."""
+
+    centre: Tensor
+    scale: Tensor
+    emphasis: Tensor
+    """Each feature's standard deviation, which gives every read-out of every backbone the same total variance."""
+
+    def __init__(self, members: Sequence[Backbone], settings: BackboneSettings) -> None:
+        super().__init__(nn.ModuleList(members), Normalise(0.0, 1.0), settings)
+        share = self.width / len(self.widths)
+        self.register_buffer("emphasis", torch.cat([torch.full((n,), math.sqrt(share / n)) for n in self.widths]))
+        self.register_buffer("centre", torch.zeros(self.width))
+        self.register_buffer("scale", torch.ones(self.width))
+
+    def _measure_widths(self) -> list[int]:
+        return [width for member in self.members for width in member.widths]
+
+    @property
+    def members(self) -> list[Backbone]:
+        return list(self.net)  # type: ignore[call-overload]
+
+    def balance(self, mean: Tensor, std: Tensor) -> None:
+        """From the mean and the standard deviation of the training images' cached features."""
+        self.centre.copy_(mean)
+        self.scale.copy_(self.emphasis * torch.cat(list(map(unit_scale, std.split(self.widths)))).to(self.scale))
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = images if images.ndim == 2 else torch.cat([member(images) for member in self.members], dim=1)
+        return (features - self.centre) * self.scale
+
+    def frozen_part(self, images: Tensor) -> Tensor:
+        return torch.cat([member.frozen_part(images) for member in self.members], dim=1)
+
+    def architecture(self) -> dict[str, Any]:
+        return {"members": [member.architecture() for member in self.members]}
