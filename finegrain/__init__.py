@@ -10,8 +10,10 @@ from finegrain.runtime.errors import InputError, RunError
 from finegrain.runtime.version import __version__
 
 if TYPE_CHECKING:
+    from finegrain.api.add import add
     from finegrain.api.cache import cache
     from finegrain.api.check import check
+    from finegrain.api.discover import discover
     from finegrain.api.evaluate import evaluate
     from finegrain.api.evaluate_model import evaluate_model
     from finegrain.api.export import export
@@ -24,25 +26,31 @@ if TYPE_CHECKING:
     from finegrain.api.schema import schema
     from finegrain.api.split import load_dataset, load_split, split
     from finegrain.api.train import train
+    from finegrain.detector.predictor import Detector
     from finegrain.methods import register_method
     from finegrain.methods.base import Method
     from finegrain.scores import register_score
     from finegrain.scores.base import Score
+    from finegrain.sources import register_source
+    from finegrain.sources.base import FileSource, Record
 
 _HOMES = {
     "methods": ["register_method"],
     "methods.base": ["Method"],
     "scores": ["register_score"],
     "scores.base": ["Score"],
+    "detector.predictor": ["Detector"],
+    "sources": ["register_source"],
+    "sources.base": ["FileSource", "Record"],
     "api.split": ["load_dataset", "load_split"],
 }
 """Any other function is in the file of `api` that has its name."""
 
 # `list` is public too, but a star import would hide Python's own.
 __all__ = [
-    "InputError", "Method", "RunError", "Score", "__version__", "cache", "check", "evaluate", "evaluate_model",
-    "export", "init", "load_dataset", "load_split", "metrics", "predict", "register_method", "register_score",
-    "report", "run", "schema", "split", "train",
+    "Detector", "FileSource", "InputError", "Method", "Record", "RunError", "Score", "__version__", "add", "cache",
+    "check", "discover", "evaluate", "evaluate_model", "export", "init", "load_dataset", "load_split", "metrics",
+    "predict", "register_method", "register_score", "register_source", "report", "run", "schema", "split", "train",
 ]  # fmt: skip
 
 

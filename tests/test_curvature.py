@@ -11,11 +11,11 @@ import finegrain
 from finegrain.methods import METHODS
 from finegrain.models.network import Network
 from finegrain.scores import SCORES
-from finegrain.scores.base import FitData
 from finegrain.scores.curvature import linearised
 from finegrain.scores.curvature.lanczos import preconditioned_basis, sketched_basis
 from finegrain.scores.curvature.linearised import Linearised
 from finegrain.scores.curvature.sketches import apply_sketch, draw_sketch
+from finegrain.scores.fit_data import FitData
 
 
 @pytest.fixture(autouse=True)

@@ -9,8 +9,8 @@ from builders import LEAVES, faults_of, tiny_recipe, write
 
 import finegrain
 from finegrain.detector import rule as rules
-from finegrain.detector.bundle import Detector
 from finegrain.detector.calibration import rejections_allowed, shortage
+from finegrain.detector.predictor import Detector
 from finegrain.evaluation.verdicts import validation_roles
 from finegrain.runs.verdicts import VERDICTS, verdict_table
 from finegrain.scores.hierarchical import node_numbers

@@ -10,7 +10,8 @@ from scipy.stats import spearmanr
 from finegrain.compute.tensor_files import load_tensors, save_tensors
 from finegrain.models.outputs import Outputs
 from finegrain.scores import SCORES
-from finegrain.scores.base import FitData, ModelScore
+from finegrain.scores.base import ModelScore
+from finegrain.scores.fit_data import FitData
 from finegrain.scores.fitted import Fitted
 from finegrain.scores.hierarchical import mass_off_path, node_numbers
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from finegrain.api.split import make_split
 from finegrain.detector.calibration import shortage
+from finegrain.evaluation.verdicts import calibration_images
 from finegrain.files.yaml import read_document
 from finegrain.planning.plan import summaries
 from finegrain.planning.planner import plan_runs
@@ -28,7 +29,9 @@ def check(files: PathLike | Sequence[PathLike], *, data: PathLike | None = None,
     plans = plan_runs(recipes, data, set, False, faults)
     faults.raise_any()
     for plan in plans:
-        too_few = not plan.split.is_multi_label and shortage(int(plan.roles[1].sum()), plan.recipe.detector.accept)
+        detector = plan.recipe.detector
+        images = calibration_images(plan.split, detector, plan.roles[1])
+        too_few = not plan.split.is_multi_label and shortage(images, detector.accept, detector.uses_folds)
         for warning in (*plan.split.warnings, *plan.warnings(), *filter(None, [too_few])):
             log.warning("%s: %s", plan.recipe.name, warning)
     runs = [f"Ready to train: {', '.join(plan.folder_name for plan in plans)}"] if plans else []

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from finegrain.runtime.locks import locked, using_cache
 from finegrain.runtime.paths import PathLike
 from finegrain.scores import SCORES
 from finegrain.scores.base import ModelCapabilities, ModelScore, Score
+from finegrain.splits.catalogue import find_catalogue
 from finegrain.splits.manifest import Split
 from finegrain.splits.relocation import relocated
 
@@ -39,7 +41,9 @@ def evaluate(run: PathLike, scores: Scores | None = None, *, data: PathLike | No
         request, model = reopen(opened)
         scorer, is_new = open_scorer(opened, request, model)
         if scores is not None:
-            request = _extended(request, chosen_scores(scores, scorer.capabilities, scorer.split, list(request.scores)))
+            request = _extended(
+                request, chosen_scores(scores, scorer.capabilities, scorer.split, request.known_scores())
+            )
         if is_new:
             scorer.saved.save(opened.folder / OUTPUTS)
         evaluate_run(opened, request, model)
@@ -60,14 +64,20 @@ def _extended(request: Request, chosen: list[Score]) -> Request:
     return replace(request, scores=request.scores | columns(added, added=True), detector=detector)
 
 
-def chosen_scores(scores: Scores, capabilities: ModelCapabilities, split: Split, present: Sequence[str]) -> list[Score]:
+def chosen_scores(
+    scores: Scores, capabilities: ModelCapabilities, split: Split, present: Sequence[Score]
+) -> list[Score]:
+    others = {score.name: score for score in present}
     if scores == "all":
-        every = [SCORES.parse(name) for name in SCORES if name not in present]
+        every = [SCORES.parse(name) for name in SCORES if name not in others]
         return [score for score in every if not score.refusal(capabilities) and not isinstance(score, ModelScore)]
     faults = Faults()
     if isinstance(scores, str):  # Read as YAML, so that `msp,{name: knn, k: 5}` works.
         scores = parse_override(f"scores={scores if scores.lstrip().startswith('[') else f'[{scores}]'}").data["scores"]
     chosen = validate(ScoreList, Document({"scores": list(scores)}, {(): Place("--scores")}), faults).scores
+    chosen = [score.located(partial(find_catalogue, folders=[Path()], at="--scores")) for score in chosen]
+    others |= {score.name: score.linked(others) for score in chosen}
+    chosen = [score.linked(others) for score in chosen]
     for score in chosen:
         faults.add(*score_faults(score, capabilities, split, "--scores"))
     if not chosen and not faults.found:

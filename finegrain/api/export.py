@@ -2,29 +2,46 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import torch
-
+from finegrain.config.lineage import Lineage
 from finegrain.config.settings import validate
-from finegrain.detector.bundle import Detector
+from finegrain.detector.bundle import Bundle
 from finegrain.detector.calibration import shortage
+from finegrain.detector.examples import Examples
 from finegrain.detector.onnx import write_onnx
+from finegrain.detector.reading import Reader
+from finegrain.detector.refitting import THUMBNAILS_PER_CLASS
 from finegrain.detector.settings import DetectorSettings
 from finegrain.evaluation.evaluate_run import open_scorer
 from finegrain.evaluation.request import settings_in
 from finegrain.evaluation.scorer import score_faults
-from finegrain.evaluation.verdicts import calibration_share, fit_rule, validation_roles
+from finegrain.evaluation.verdicts import (
+    calibration_images,
+    calibration_share,
+    detector_faults,
+    fit_rule,
+    validation_roles,
+)
 from finegrain.execution.reopen import reopen, stored_recipe
 from finegrain.files.folders import check_output
+from finegrain.files.pictures import thumbnail
 from finegrain.files.yaml import Document, Place, parse_override
+from finegrain.models.backbones.base import Backbone
+from finegrain.models.heads.linear import trunk_of
+from finegrain.models.network import Network
 from finegrain.runs.run import Run
-from finegrain.runtime.atomic import atomic_path
 from finegrain.runtime.errors import Faults, InputError
 from finegrain.runtime.locks import locked, using_cache
 from finegrain.runtime.paths import PathLike
+from finegrain.runtime.plugins import plugins_of
 from finegrain.runtime.progress import log
+from finegrain.runtime.threads import in_threads
+from finegrain.splits.catalogue import find_catalogue
+from finegrain.splits.manifest import Split, read_picture
 from finegrain.splits.relocation import relocated
 
 
@@ -37,20 +54,32 @@ def export(
     novel: str | None = None,
     accept: float | None = None,
     data: PathLike | None = None,
+    thumbnails: bool = False,
 ) -> Path:
-    """Write a run's detector. `novel` and `accept` replace those of the recipe's `detector` block."""
+    """Write a run's detector. `novel` and `accept` replace those of the recipe's `detector` block.
+
+    With `thumbnails` it holds a few training pictures of each class, which the page of `discover` shows.
+    """
     with locked(Path(run)), locked(Path(out)) if Path(out).resolve() != Path(run).resolve() else nullcontext():
-        return _export(Run.open(Path(run)), Path(out), onnx, novel, accept, data)
+        return _export(Run.open(Path(run)), Path(out), onnx, novel, accept, data, thumbnails)
 
 
 def _export(
-    opened: Run, folder: Path, onnx: bool, novel: str | None, accept: float | None, data: PathLike | None
+    opened: Run,
+    folder: Path,
+    onnx: bool,
+    novel: str | None,
+    accept: float | None,
+    data: PathLike | None,
+    thumbnails: bool,
 ) -> Path:
     run, faults = opened.folder, Faults()
     if "backbone" not in opened.info:
-        raise InputError(f"{run}: finegrain did not train this run, so it lacks the model. Export a trained run.")
+        what = "finegrain did not train this run" if "scores" in opened.info else "this run holds scores alone"
+        raise InputError(f"{run}: {what}, so it lacks the model. Export a trained run.")
     opened.split = relocated(opened.split, data)
-    recipe, (scorer, _) = stored_recipe(opened), open_scorer(opened, *reopen(opened))
+    recipe, (request, model) = stored_recipe(opened), reopen(opened)
+    scorer, _ = open_scorer(opened, request, model)
     assert scorer.model
     if opened.split.is_multi_label:
         raise InputError(
@@ -60,6 +89,12 @@ def _export(
     if novel is not None:
         changes["novel"] = _as_evaluated(opened, novel)
     settings = validate(DetectorSettings, Document(recipe.detector.dump() | changes, {(): Place("export")}), faults)
+    others = {score.name: score for score in request.known_scores()}
+    own = settings.novel.located(partial(find_catalogue, folders=[Path()], at="--novel")).linked(others)
+    settings = settings.model_copy(update={"novel": own})
+    faults.add(*detector_faults(settings, recipe.model, recipe.train, lambda _: "--novel"))
+    if thumbnails and recipe.model.given_width:
+        faults.add(f"--thumbnails: {run} was trained on embeddings, and has no pictures. Leave the flag out.")
     faults.add(*score_faults(settings.novel, scorer.capabilities, opened.split, "--novel"))
     with faults.collect():
         check_output(folder, "detector", opened.info["key"])
@@ -67,31 +102,49 @@ def _export(
 
     share = calibration_share(opened.split, settings, opened.info["chose_on_val"])
     selection, calibrates = validation_roles(opened.split, share)
-    if not (images := int(calibrates.sum())):
+    if not (images := calibration_images(opened.split, settings, calibrates)):
         raise InputError(
             f"{run}: no validation image is left to set thresholds on. Raise val_fraction, and train again."
         )
-    if warning := shortage(images, settings.accept):
+    if warning := shortage(images, settings.accept, settings.uses_folds):
         log.warning("%s", warning)
-    rule = fit_rule(replace(scorer, selection=selection), settings, calibrates)
-    detector = Detector(scorer.model.load(), recipe.model, recipe.method, rule, opened.split.hierarchy.source.banner)
+    scorer, split, network = replace(scorer, selection=selection), opened.split, scorer.model.load()
+    rule, source = fit_rule(scorer, settings, calibrates, list(others.values())), split.hierarchy.source
     about = {
         "key": opened.info["key"],
         "name": opened.info["name"],
-        "levels": opened.split.hierarchy.levels,
+        "levels": split.hierarchy.levels,
         "accept": settings.accept,
-        "calibration_images": images,
-        "trained_on_boxes": bool(opened.split.manifest.box[calibrates].notna().any()),
+        "precision": settings.precision,
+        "calibration_images": len(rule.novel.calibration),
+        "trained_on_boxes": bool(split.manifest.box[split.manifest.set == "train"].notna().any()),
+        "group_pattern": source.dump().get("group_pattern"),
+        "transformers": version("transformers") if "hf:" in opened.info["backbone"] else None,
+        "plugins": plugins_of([recipe.method, settings.novel, settings.foreign]),
         "warnings": [warning] if warning else [],
     }
-    with atomic_path(folder) as scratch:
-        detector.save(scratch, about)
-        if onnx:
-            noise = torch.rand(3, 3, *recipe.model.image_size, generator=torch.Generator().manual_seed(0))
-            write_onnx(detector, scratch / "detector.onnx", noise)
-    if not onnx:
-        (folder / "detector.onnx").unlink(missing_ok=True)  # It would hold the thresholds of an earlier export.
+    known, reader = scorer.known, Reader(recipe.model, source.banner, source.value_range)
+    assert known.groups is not None
+    examples = Examples(known.outputs.features, known.labels, known.groups, known.outputs.features[:0])
+    kept = _thumbnails(split) if thumbnails else {}
+    bundle = Bundle(network, recipe.method, reader, rule, about, examples if trunk_of(network) else None, kept)
+    if onnx:
+        _without_bf16(network)
+    bundle.write(folder, lambda scratch: write_onnx(bundle, scratch) if onnx else None)
     return folder
+
+
+def _thumbnails(split: Split) -> dict[Lineage, list[bytes]]:
+    rows = split.manifest[split.manifest.set == "train"].groupby("lineage").head(THUMBNAILS_PER_CLASS)
+    jpegs = in_threads(lambda row: thumbnail(read_picture(row, split.sources, None)), rows.itertuples())
+    return rows.assign(jpeg=list(jpegs)).groupby("lineage").jpeg.agg(list).to_dict()
+
+
+def _without_bf16(network: Network) -> None:
+    """A graph has none, and it must give the answers that `predict` gives."""
+    for backbone in (module for module in network.modules() if isinstance(module, Backbone)):
+        if backbone.settings.inference == "bf16":
+            backbone.settings = backbone.settings.model_copy(update={"inference": "fp32"})
 
 
 def _as_evaluated(run: Run, score: str) -> Any:

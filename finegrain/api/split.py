@@ -8,13 +8,14 @@ from typing import Any
 from PIL import Image
 
 from finegrain.files.folders import check_output, holds
-from finegrain.files.pictures import Size, in_threads
+from finegrain.files.pictures import Size
 from finegrain.runtime.atomic import atomic_path
 from finegrain.runtime.errors import Faults, InputError
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.locks import locked, using_cache
 from finegrain.runtime.paths import PathLike, cache_folder, find_yaml
 from finegrain.runtime.progress import log, progress
+from finegrain.runtime.threads import in_threads
 from finegrain.splits.build import build_split, survey
 from finegrain.splits.hierarchy import load_hierarchy
 from finegrain.splits.manifest import Split, read_picture

@@ -1,5 +1,6 @@
 """The commands and their flags. Nothing heavy is imported until one runs."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ from typer import Argument, Exit, Option, Typer
 
 import finegrain
 from finegrain.runtime.launch import is_main_process
+from finegrain.runtime.plugins import load_plugins
 
 app = Typer(
     help="Fine-grained out-of-distribution detection for images.",
@@ -24,6 +26,16 @@ Set = Annotated[
 ]
 Download = Annotated[bool, Option("--download", help="Fetch a missing dataset that has a public archive.")]
 Gallery = Annotated[bool, Option("--gallery", help="Put the pictures of the worst mistakes into the report.")]
+Images = Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...")]
+Banner = Annotated[int | None, Option(min=0, help="Rows to cut off each image's foot. [default: as in training]")]
+SkipBroken = Annotated[bool, Option("--skip-broken", help="Exit with 0 even if some images are broken.")]
+GroupBy = Annotated[
+    str | None,
+    Option(metavar="folder|PATTERN", help="What the pictures of one object share: a folder, or a part of their names."),
+]
+Slurm = Annotated[
+    str | None, Option(metavar="KEY=VALUE,...", help="Send the work to Slurm, as in partition=gpu,gpus_per_node=1.")
+]
 Named = "A YAML file, or a name from `finegrain list`."
 
 
@@ -36,8 +48,18 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
+    plugin: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE.py", help="Run this file first, to register its methods, scores or sources."),
+    ] = None,
+    device: Annotated[
+        str | None, Option(help="Such as cpu, cuda:1 or mps. [default: $FINEGRAIN_DEVICE, or auto]")
+    ] = None,
 ) -> None:
-    pass
+    # Worker processes and Slurm jobs inherit the environment.
+    if device:
+        os.environ["FINEGRAIN_DEVICE"] = device
+    load_plugins(plugin or [])
 
 
 def _show(run: Any) -> None:
@@ -56,10 +78,14 @@ def _show(run: Any) -> None:
 def init(
     source: Annotated[Path, Argument(metavar="FOLDER_OR_CSV", help="Images in class folders, or a table of labels.")],
     out: Annotated[Path, Option(help="The folder for the files.")] = Path(),
+    levels: Annotated[
+        str | None, Option(metavar="A,B,C", help="The label columns or level names, from the top.")
+    ] = None,
 ) -> None:
     """Write a commented hierarchy and recipe for your own data, and their schemas."""
-    hierarchy, recipe = finegrain.init(source, out)
-    print(f"Wrote {hierarchy} and {recipe}. Read them, then:\n  finegrain run {recipe} --out out/first")
+    hierarchy, recipe = finegrain.init(source, out, levels=levels)
+    best = recipe.with_name("best.yaml")
+    print(f"Wrote {hierarchy}, {best} and {recipe}. Read them, then:\n  finegrain run {best} --out out/first")
 
 
 @app.command("list")
@@ -119,9 +145,12 @@ def report(
     out: Out,
     gallery: Gallery = False,
     data: Moved = None,
+    overrides: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A key of the `report` block, as in baseline=oe.")
+    ] = None,
 ) -> None:
     """Compare runs in one page, with figures and tables."""
-    print(f"The report is {finegrain.report(runs, out, gallery=gallery, data=data)}")
+    print(f"The report is {finegrain.report(runs, out, gallery=gallery, data=data, set=overrides or [])}")
 
 
 @app.command()
@@ -134,9 +163,7 @@ def run(
     draws: Annotated[str | None, Option(metavar="N", help="Repeat over N draws of sampled hold-outs.")] = None,
     download: Download = False,
     gallery: Gallery = False,
-    slurm: Annotated[
-        str | None, Option(metavar="KEY=VALUE,...", help="Send the runs to Slurm, as in partition=gpu,gpus_per_node=1.")
-    ] = None,
+    slurm: Slurm = None,
 ) -> None:
     """Split, train, evaluate and report. Finished runs are skipped."""
     page = finegrain.run(
@@ -174,28 +201,70 @@ def export(
     novel: Annotated[str | None, Option(metavar="SCORE", help="In place of the recipe's detector.novel.")] = None,
     accept: Annotated[float | None, Option(help="In place of the recipe's detector.accept.")] = None,
     data: Moved = None,
+    thumbnails: Annotated[bool, Option("--thumbnails", help="Keep a few training pictures, for `discover`.")] = False,
 ) -> None:
     """Write a run's self-contained detector."""
-    print(f"The detector is in {finegrain.export(run, out, onnx=onnx, novel=novel, accept=accept, data=data)}")
+    folder = finegrain.export(run, out, onnx=onnx, novel=novel, accept=accept, data=data, thumbnails=thumbnails)
+    print(f"The detector is in {folder}")
 
 
 @app.command()
 def predict(
     detector: Path,
-    images: Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...")],
+    images: Images,
     out: Annotated[Path, Option(metavar="FILE.csv", help="Where to write the verdicts.")],
-    banner: Annotated[
-        int | None, Option(min=0, help="Rows to cut off each image's foot. [default: as in training]")
-    ] = None,
-    skip_broken: Annotated[bool, Option("--skip-broken", help="Exit with 0 even if some images are broken.")] = False,
+    banner: Banner = None,
+    skip_broken: SkipBroken = False,
+    group_by: GroupBy = None,
+    slurm: Slurm = None,
 ) -> None:
     """Say of each image whether it is known, novel or foreign."""
-    verdicts = finegrain.predict(detector, images, out, banner=banner, skip_broken=skip_broken)
-    if len(verdicts) <= 20:
-        for path, answer in zip(verdicts.path, verdicts.answer, strict=True):
+    verdicts = finegrain.predict(
+        detector, images, out, banner=banner, skip_broken=skip_broken, group_by=group_by, slurm=slurm
+    )
+    if is_main_process():
+        for path, answer in zip(verdicts.path, verdicts.answer, strict=True) if len(verdicts) <= 20 else ():
             print(f"{path}: {answer or 'broken'}")
-    counts = ", ".join(f"{count:,} {verdict or 'broken'}" for verdict, count in verdicts.verdict.value_counts().items())
-    print(f"{counts}. The verdicts are in {out}")
+        print(f"{_counts(verdicts)}. The verdicts are in {out}")
+
+
+def _counts(verdicts: Any) -> str:
+    return ", ".join(f"{count:,} {verdict or 'broken'}" for verdict, count in verdicts.verdict.value_counts().items())
+
+
+@app.command()
+def discover(
+    detector: Path,
+    images: Images,
+    out: Out,
+    banner: Banner = None,
+    skip_broken: SkipBroken = False,
+    group_by: GroupBy = None,
+    slurm: Slurm = None,
+) -> None:
+    """Group a batch's unknown pictures into proposed classes, on a page where you name them."""
+    table = finegrain.discover(
+        detector, images, out, banner=banner, skip_broken=skip_broken, group_by=group_by, slurm=slurm
+    )
+    if is_main_process():
+        print(f"{_counts(table)}. {table.cluster.count():,} are in {table.cluster.nunique():,} proposed class(es).")
+        print(
+            "The unknown share is about {unknown_share:.0%}, and the drift test gives p = {drift_p:.3g}.".format(
+                **table.attrs
+            )
+        )
+        print(f"Review them in {out / 'index.html'}")
+
+
+@app.command()
+def add(
+    detector: Path,
+    labels: Annotated[Path, Argument(help="Class folders, or a table with `path` and one column per level.")],
+    out: Out,
+    banner: Banner = None,
+) -> None:
+    """Make a new detector that also knows some labelled pictures."""
+    print(f"{finegrain.add(detector, labels, out, banner=banner).changes}\nThe new detector is in {out}")
 
 
 @app.command()

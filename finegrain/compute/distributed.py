@@ -23,6 +23,7 @@ from finegrain.runtime.errors import InputError, RunError
 
 T = TypeVar("T")
 
+_asked_device: ContextVar[str | None] = ContextVar("device", default=None)
 _is_together = ContextVar("is_together", default=False)
 
 
@@ -32,11 +33,33 @@ class SharedError(RunError):
 
 def _state() -> PartialState:
     # accelerate joins CPU processes only when it is told that there is no other device.
-    return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.accelerator.is_available())
+    is_asked = parse_flag_from_env("ACCELERATE_USE_CPU") or os.environ.get("FINEGRAIN_DEVICE") == "cpu"
+    return PartialState(cpu=is_asked or not torch.accelerator.is_available())
 
 
 def device() -> torch.device:
-    return _state().device
+    asked = _asked_device.get() or os.environ.get("FINEGRAIN_DEVICE", "auto")
+    return _state().device if asked == "auto" or (launched() > 1 and asked != "cpu") else _usable(asked)
+
+
+@cache
+def _usable(name: str) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).partition("\n")[0][:120]
+        raise InputError(
+            f"The device '{name}' cannot be used ({reason}). Name cpu, cuda, cuda:1, mps or auto."
+        ) from error
+
+
+@contextmanager
+def using_device(name: str | None) -> Iterator[None]:
+    token = _asked_device.set(name)
+    try:
+        yield
+    finally:
+        _asked_device.reset(token)
 
 
 def launched() -> int:

@@ -13,6 +13,7 @@ from finegrain.runtime.paths import cache_root
 
 IN_MEMORY_BYTES = 100e6
 ROWS_AT_ONCE = 1024
+_CELLS_AT_ONCE = 2_000_000
 
 
 def room_for(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -31,8 +32,10 @@ def own_copy(tensor: Tensor) -> Tensor:
     return room_for(tensor.shape, tensor.dtype).copy_(tensor.detach())
 
 
-def chunks(count: int) -> Iterator[slice]:
-    return (slice(start, start + ROWS_AT_ONCE) for start in range(0, max(1, count), ROWS_AT_ONCE))
+def chunks(count: int, width: int = 1) -> Iterator[slice]:
+    """Wide rows come in fewer at a time."""
+    step = max(1, min(ROWS_AT_ONCE, _CELLS_AT_ONCE // width))
+    return (slice(start, start + step) for start in range(0, max(1, count), step))
 
 
 def joined(parts: Iterable[dict[str, Tensor]], count: int) -> dict[str, Tensor]:

@@ -12,14 +12,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save, save_file
 from torch import Tensor
 
-from finegrain.compute.large_tensors import own_copy
+from finegrain.compute.large_tensors import IN_MEMORY_BYTES, own_copy
 from finegrain.runtime.atomic import atomic_path
 from finegrain.runtime.errors import InputError, RunError
 from finegrain.runtime.hashing import digest_bytes
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], info: Any = None) -> None:
-    own = {name: own_copy(tensor) for name, tensor in tensors.items()}
+    own = {name: tensor if _is_large(tensor) else own_copy(tensor) for name, tensor in tensors.items()}
     with atomic_path(path) as scratch:
         scratch.touch()
         mode = scratch.stat().st_mode  # safetensors would leave the file readable by its owner alone.
@@ -35,7 +35,7 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], info: Any = None) ->
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     try:
         with safe_open(path, "pt") as file:
-            tensors = {name: own_copy(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
+            tensors = {name: t if _is_large(t := file.get_tensor(name)) else own_copy(t) for name in file.keys()}  # noqa: SIM118
             return tensors, json.loads((file.metadata() or {}).get("info", "null"))
     except (OSError, SafetensorError) as error:
         raise InputError(f"{path}: this file is missing or damaged ({error}). Restore it, or make it again.") from error
@@ -67,3 +67,8 @@ def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(f"{prefix}."): t for name, t in tensors.items() if name.startswith(f"{prefix}.")}
+
+
+def _is_large(tensor: Tensor) -> bool:
+    """Such a one is written and read in place, as a copy would double the memory."""
+    return tensor.nbytes > 5 * IN_MEMORY_BYTES and tensor.is_cpu and tensor.is_contiguous()

@@ -41,5 +41,7 @@ class Registry(Generic[S]):
         if not isinstance(data, dict) or not isinstance(name := data.get(self.tag), str):
             raise ValueError(f"write {{{self.tag}: ...}} with one of: {', '.join(self)}.")
         if name not in self._classes:
-            raise ValueError(f"there is no {self.what} '{name}'. {suggest(name, self)}")
+            raise ValueError(
+                f"there is no {self.what} '{name}'. {suggest(name, self)} One of your own needs --plugin FILE.py."
+            )
         return self._classes[name].model_validate(data)

@@ -1,19 +1,22 @@
 """Setting a detector's thresholds, from known images alone."""
 
 import math
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 
 import torch
 from torch import Tensor
 
-from finegrain.scores.base import FitData, Score
+from finegrain.config.lineage import shared_depth
+from finegrain.scores.base import Score
+from finegrain.scores.fit_data import FOLDS, FitData
 from finegrain.scores.fitted import Fitted
-from finegrain.scores.hierarchical import mass_off_path, node_numbers
 
 RELATIVES_ACCEPTED = 0.99
 """The share of stand-ins for unknown relatives that the foreign test must let through."""
-_MAX_FOLDS = 10
+STAND_INS = 4000
+"""About this many of each depth are enough."""
 
 
 def rejections_allowed(images: int, accept: float) -> int:
@@ -21,15 +24,15 @@ def rejections_allowed(images: int, accept: float) -> int:
     return math.floor((images + 1) * (1 - Fraction(str(accept))))
 
 
-def shortage(images: int, accept: float) -> str | None:
+def shortage(images: int, accept: float, uses_folds: bool = False) -> str | None:
     """Says so if there are too few calibration images for the rate. Each of the two tests needs one rejection."""
     if rejections_allowed(images, accept) >= 2:
         return None
     needed = math.ceil(2 / (1 - Fraction(str(accept)))) - 1
     return (
         f"The detector has {images} calibration images, too few to accept {accept:.1%} of known images: that needs "
-        f"{needed}. Its thresholds promise only {max(0, images - 1) / (images + 1):.1%}. Raise val_fraction, or "
-        "lower detector.accept."
+        f"{needed}. Its thresholds promise only {max(0, images - 1) / (images + 1):.1%}. "
+        f"{'Add training images' if uses_folds else 'Raise val_fraction'}, or lower detector.accept."
     )
 
 
@@ -38,23 +41,27 @@ def thresholds(novel: Tensor, foreign: Tensor, accept: float) -> tuple[Tensor, T
     return novel.topk(max(1, rejections_allowed(len(novel), accept) - 1)).values[-1], foreign.max()
 
 
-def distance_of_relatives(score: Score, known: FitData) -> Tensor:
+def hidden_in_turn(known: FitData, depth: int) -> Iterator[tuple[FitData, Tensor]]:
+    """Stand-ins for unknown classes: the data without some nodes of this depth, and the positions of their images.
+
+    Only a node with a sibling is hidden, and never all the siblings at once.
+    """
+    nodes = sorted({known.classes[label][:depth] for label in known.train_labels.unique().tolist()})
+    siblings = Counter(node[:-1] for node in nodes)
+    turn_of = {node: number % FOLDS for number, node in enumerate(n for n in nodes if siblings[n[:-1]] > 1)}
+    turns = torch.tensor([turn_of.get(lineage[:depth], -1) for lineage in known.classes])[known.labels]
+    wanted = known.sample(STAND_INS)
+    for turn in range(FOLDS):
+        if len(rows := ((turns == turn) & wanted).nonzero()[:, 0]):
+            yield known.without(turns == turn), rows
+
+
+def distance_of_relatives(score: Score, known: FitData, top_branches: Iterable[tuple[FitData, Tensor]]) -> Tensor:
     """How far an unknown relative may lie: each top branch is scored as if it had never been trained on."""
-    nodes = node_numbers(known.classes)
-    branches = next(column for column in nodes.T if column.max() > 0)[known.train_labels] % _MAX_FOLDS
-    distances = []
-    for branch in branches.unique():
-        rest = branches != branch
-        state = score.fit(replace(known, train=known.train.rows(rest), train_labels=known.train_labels[rest]))
-        distances.append(Fitted(score, state)(known.train.rows(~rest)))
+    distances = [Fitted(score, score.fit(rest))(known.outputs.rows(rows)) for rest, rows in top_branches]
     return torch.cat(distances).quantile(RELATIVES_ACCEPTED)
 
 
-def ancestor_doubts(logits: Tensor, labels: Tensor, nodes: Tensor, sure: float) -> Tensor:
-    """With its own node hidden, an image can only be named wrongly. A real claim must be surer than most of those."""
-    doubts = torch.full((nodes.shape[1] - 1,), 0.5, dtype=torch.float64)
-    for level, column in enumerate(nodes.T[:-1]):
-        if column.max() >= 2:  # With fewer than three nodes, hiding one leaves no choice to be unsure about.
-            hidden = logits.masked_fill(column == column[labels].unsqueeze(1), -math.inf)
-            doubts[level] = mass_off_path(hidden, nodes)[:, level].quantile(1 - sure).clamp_max(0.5)
-    return doubts
+def top_depth(known: FitData) -> int:
+    """The first at which the tree branches."""
+    return 1 + shared_depth(min(known.classes), max(known.classes))

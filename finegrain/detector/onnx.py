@@ -1,58 +1,102 @@
 """The whole detector as one ONNX graph."""
 
-import logging
-import warnings
+import copy
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from finegrain.detector.bundle import Detector
+from finegrain.compute.graphs import onnx_model, onnx_session
+from finegrain.detector.bundle import GRAPHS, Bundle
+from finegrain.detector.judging import look_at
+from finegrain.detector.reading import Reader
+from finegrain.models.backbones.int8 import quantised
 from finegrain.runtime.errors import InputError, RunError, needs_extra
 from finegrain.scores.base import ModelScore
-from finegrain.scores.hierarchical import node_numbers
 
 _OUTPUTS = ("verdict", "class_index", "depth", "novel_score", "foreign_score", "logits")
 
 
 class _Graph(nn.Module):
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, bundle: Bundle) -> None:
         super().__init__()
-        self.network, self.rule = detector.network.cpu(), detector.rule
-        self.nodes = node_numbers(self.rule.classes)
+        self.network, self.rule = bundle.network.cpu(), bundle.rule
+        if (trunk := self.network.frozen_trunk()) and trunk.arithmetic == "int8":
+            swaps = {id(member.net): quantised(member.net) for member in trunk.members}
+            self.network = copy.deepcopy(self.network, swaps | {id(member._engines): {} for member in trunk.members})
+            self.network(bundle.reader.model.blank(1))  # Its position embeddings become constants.
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         outputs = self.network(images)
-        tests = (self.rule.novel.fitted, self.rule.foreign.fitted)
-        novel, foreign = (test.score.compute(outputs.double(), test.state) for test in tests)
-        verdict, depth = self.rule.decide(outputs.logits, novel, foreign, self.nodes)
-        return verdict, outputs.logits.argmax(dim=1), depth, novel, foreign, outputs.logits
+        exact, rule = outputs.double(), self.rule
+        novel, foreign = (test.fitted.score.compute(exact, test.fitted.state) for test in (rule.novel, rule.foreign))
+        return *rule.decide(exact, rule.novel.rejects(novel), foreign), novel, foreign, outputs.logits
 
 
-def write_onnx(detector: Detector, path: Path, sample: Tensor) -> None:
-    """Export, and check on the `sample` images that onnxruntime gives what torch gives."""
+class _Preparation(nn.Module):
+    """Bytes of any size to the model's input, as `Reader` makes it."""
+
+    def __init__(self, reader: Reader) -> None:
+        super().__init__()
+        self.reader = reader
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        model, values = self.reader.model, pictures.permute(0, 3, 1, 2).double()
+        for axis, banner in ((1, 0), (0, self.reader.banner)):  # Pillow rounds after each axis, the width first.
+            weights = _triangle(values.shape[3], banner, model.stored_size[axis])
+            start = (model.stored_size[axis] - model.image_size[axis]) // 2
+            values = (values @ weights[:, start : start + model.image_size[axis]] + 0.5).floor().clamp(0, 255).mT
+        return values.float() / 255
+
+
+def _triangle(length: int, ignored: int, size: int) -> Tensor:
+    """Pillow's antialiased bilinear filter as a matrix, which passes over the last `ignored` places."""
+    places = torch.arange(length).double() + 0.5
+    used = places.max() + 0.5 - ignored
+    centres = (torch.arange(size).double() + 0.5) * (used / size)
+    weights = (1 - (places.unsqueeze(1) - centres).abs() / (used / size).clamp_min(1)).clamp_min(0)
+    weights = weights * (places < used).unsqueeze(1)
+    return (weights / weights.sum(dim=0) * 2**22 + 0.5).floor() / 2**22
+
+
+def write_onnx(bundle: Bundle, folder: Path) -> None:
+    """Write the graphs, and check on noise that onnxruntime gives what the detector gives."""
     with needs_extra("onnx", "--onnx"):
-        import onnxruntime
+        import onnx
         import onnxscript  # noqa: F401
-    if isinstance(score := detector.rule.novel.fitted.score, ModelScore):
+    if isinstance(score := bundle.rule.novel.fitted.score, ModelScore):
         raise InputError(f"--onnx: '{score.name}' needs gradients, which a graph lacks. Choose another with --novel.")
-    graph = _Graph(detector).eval()
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    model, (images, pictures), any_size = bundle.reader.model, GRAPHS, torch.export.Dim.DYNAMIC
+    noise = np.random.default_rng(0).integers(256, size=(2, 301 + bundle.reader.banner, 403, 3), dtype=np.uint8)
     try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            batch = ({0: torch.export.Dim.DYNAMIC},)
-            names = {"input_names": ["images"], "output_names": _OUTPUTS}
-            example = torch.zeros(2, *sample.shape[1:])
-            program = torch.onnx.export(graph, (example,), dynamo=True, dynamic_shapes=batch, verbose=False, **names)  # type: ignore[arg-type]
-            assert program is not None
-            program.save(path)
-            options = onnxruntime.SessionOptions()
-            options.log_severity_level = 3
-            session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-            theirs, ours = session.run(None, {"images": sample.contiguous().numpy()}), graph(sample)
+        whole = onnx_model(_Graph(bundle), model.blank(2), "images", _OUTPUTS, {0: any_size})
+        onnx.save(whole, folder / images)
+        file, sample = images, model.blank(2).numpy()
+        if not model.given_width:
+            sizes = dict.fromkeys(range(3), any_size)
+            before = onnx_model(_Preparation(bundle.reader), torch.tensor(noise), "pictures", ["prepared"], sizes)
+            onnx.save(_one_after_another(before, whole), folder / pictures)
+            file, sample = pictures, noise
+        session = onnx_session(str(folder / file))
+        theirs = session.run(None, {session.get_inputs()[0].name: sample})
+    except InputError:
+        raise
     except Exception as error:  # The exporter and the runtime raise many kinds.
         reason = str(error).strip().partition("\n")[0][:300]
         raise RunError(f"This detector cannot be written as ONNX ({reason}). Export it without --onnx.") from error
-    for name, mine, other in zip(_OUTPUTS[3:], ours[3:], theirs[3:], strict=True):
-        if not torch.allclose(mine, torch.tensor(other), rtol=1e-2, atol=1e-3 * float(mine.abs().max())):
+    outputs = look_at(bundle, sample, "--onnx").outputs
+    ours = bundle.rule.novel.fitted(outputs), bundle.rule.foreign.fitted(outputs), outputs.logits
+    for name, mine, other in zip(_OUTPUTS[3:], ours, theirs[3:], strict=True):
+        slack = 100 if model.inference == "int8" else 1  # One value that rounds the other way moves all later ones.
+        scale = max(float(mine.abs().max()), float(bundle.rule.novel.calibration.std()) * (name == "novel_score"))
+        if not torch.allclose(mine, torch.tensor(other), rtol=1e-2, atol=1e-3 * slack * scale):
             raise RunError(f"onnxruntime and torch disagree on {name}. Export this detector without --onnx.")
+
+
+def _one_after_another(first: Any, second: Any) -> Any:
+    from onnx.compose import add_prefix, merge_models
+
+    first = add_prefix(first, "prepare/", rename_inputs=False, rename_outputs=False)
+    return merge_models(first, second, [("prepared", "images")])

@@ -1,6 +1,8 @@
 """The recipe's `detector` block."""
 
-from pydantic import field_validator
+from typing import Any, Literal
+
+from pydantic import field_validator, model_validator
 
 from finegrain.config.settings import Fraction, Settings
 from finegrain.scores import SCORES, AnyScore
@@ -19,10 +21,21 @@ class DetectorSettings(Settings):
     calibration: Fraction = 0.5
     """The share of the validation images that is kept for the thresholds, when the rest chooses something."""
 
+    thresholds: Literal["validation", "out_of_fold"] = "validation"
+    precision: Fraction = 0.8
+    """With out-of-fold thresholds, the share of the named ancestors that must be right."""
+    prohoc: bool = False
+    """Whether ProHOC answers too, for the report to compare with."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _precision_needs_folds(cls, data: Any) -> Any:
+        return {"thresholds": "out_of_fold", **data} if isinstance(data, dict) and "precision" in data else data
+
     @field_validator("foreign")
     @classmethod
     def _is_a_distance(cls, score: Score) -> Score:
-        if score.reads != ("features",) or score.tune:
+        if score.reads != ("features",) or score.tune or score.parts() != [score]:
             distances = [name for name in SCORES if SCORES[name].reads == ("features",)]
             raise ValueError(f"name a feature distance with fixed settings: one of {', '.join(distances)}.")
         return score
@@ -30,3 +43,7 @@ class DetectorSettings(Settings):
     @property
     def fits_on_val(self) -> bool:
         return any(score.fits_on_val or score.tune for score in (self.novel, self.foreign))
+
+    @property
+    def uses_folds(self) -> bool:
+        return self.thresholds == "out_of_fold"

@@ -9,14 +9,17 @@ import torch
 
 from finegrain.compute import distributed
 from finegrain.compute.tensor_files import read_tensor_info
+from finegrain.detector.ancestors import DiscriminantAncestors
 from finegrain.detector.calibration import shortage
+from finegrain.detector.prohoc import ProHOC
+from finegrain.evaluation.diagnostics import backwards_scores, doubtful_labels
 from finegrain.evaluation.outputs import SavedOutputs
 from finegrain.evaluation.predictions import predictions
 from finegrain.evaluation.request import Request, asked_of, score_of
 from finegrain.evaluation.scorer import Model, Scorer
 from finegrain.evaluation.shift import CorruptedTestSet
-from finegrain.evaluation.verdicts import calibration_share, fit_rule, validation_roles
-from finegrain.files.tables import read_frame_info, write_frame
+from finegrain.evaluation.verdicts import calibration_images, calibration_share, fit_rule, validation_roles
+from finegrain.files.tables import read_frame_info, write_csv, write_frame
 from finegrain.files.yaml import write_document
 from finegrain.models.outputs import Outputs
 from finegrain.runs.comparisons import score_names
@@ -24,7 +27,8 @@ from finegrain.runs.run import OUTPUTS, PREDICTIONS, RECIPE, SCORES_FILE, VERDIC
 from finegrain.runtime.errors import InputError, RunError
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.progress import log
-from finegrain.scores.base import ModelScore
+from finegrain.scores.base import ModelScore, Score
+from finegrain.scores.class_names import catalogue_score
 
 _OWN_WARNINGS = ("The score '", "The detector ")
 """How the warnings start that each evaluation makes anew."""
@@ -36,7 +40,7 @@ def other_warnings(run: Run) -> list[str]:
 
 def _weights_id(run: Run) -> str:
     training = (read_tensor_info(run.folder / WEIGHTS) or {}).get("training") or {}
-    return str(training.get("id", run.info["key"]))
+    return str(training.get("id") or run.info.get("weights") or run.info["key"])
 
 
 def is_evaluated(run: Run, request: Request) -> bool:
@@ -80,7 +84,8 @@ def _write(run: Run, request: Request, scorer: Scorer, is_new: bool) -> None:
     origin = digest(_weights_id(run), run.info["fingerprint"], context)
     run.update(asked=None)
     failed = _write_scores(run, request, scorer, origin, context)
-    warnings = [*request.warnings, *failed.values(), *_write_verdicts(run, request, scorer, origin)]
+    warnings = [*request.warnings, *failed.values(), *backwards_scores(run, scorer)]
+    warnings += _write_verdicts(run, request, scorer, origin)
     if recipe := request.stored_recipe(list(failed)):
         write_document(run.folder / RECIPE, recipe)
     run.update(finished=True, warnings=warnings, asked=request.digest(_weights_id(run), run.info["fingerprint"]))
@@ -124,6 +129,7 @@ def _write_scores(run: Run, request: Request, scorer: Scorer, origin: str, conte
         if np.isfinite(values).all():
             table[name] = values
             described[name] = wanted | {"used": fitted.score.dump("name", "tune")} | fitted.score.describe(fitted.state)
+            described[name] |= _protocol(score)
         else:
             failed[name] = (
                 f"The score '{name}' is not finite on {(~np.isfinite(values)).sum()} images, and is left out."
@@ -135,19 +141,38 @@ def _write_scores(run: Run, request: Request, scorer: Scorer, origin: str, conte
     return failed
 
 
+def _protocol(score: Score) -> dict[str, str]:
+    """A report keeps scores that know the names of unseen classes apart, by their catalogue."""
+    names = catalogue_score([score])
+    return {"catalogue": names.revision() or str(names.catalogue)} if names else {}
+
+
 def _write_verdicts(run: Run, request: Request, scorer: Scorer, origin: str) -> list[str]:
-    settings, calibrates = request.detector, roles_of(run, request)[1]
-    if settings is None or scorer.split.is_multi_label:
+    settings, calibrates, split = request.detector, roles_of(run, request)[1], scorer.split
+    if settings is None or split.is_multi_label:
         return []
-    images = int(calibrates.sum())
-    origin = digest(origin, settings.dump(), asked_of(settings.novel), asked_of(settings.foreign))
-    if images and read_frame_info(run.folder / VERDICTS_FILE) != {"origin": origin}:
-        rule, evaluated = fit_rule(scorer, settings, calibrates), scorer.split.manifest.set != "train"
+    images, others = calibration_images(split, settings, calibrates), request.known_scores()
+    used = [settings.novel, settings.foreign, *filter(None, [catalogue_score(others)])]
+    origin, evaluated = digest(origin, settings.dump(), list(map(asked_of, used))), split.manifest.set != "train"
+    stored = read_frame_info(run.folder / VERDICTS_FILE) or {}
+    if images and stored.get("origin") != origin:
+        rule, outputs = fit_rule(scorer, settings, calibrates, others), scorer.outputs(evaluated)
         values = (torch.tensor(scorer.values(test.fitted, evaluated)) for test in (rule.novel, rule.foreign))
-        verdicts = rule.table(scorer.outputs(evaluated).logits, *values)
-        table = pd.concat([run.scores[["id", "set"]][: len(verdicts)], verdicts], axis=1)
-        write_frame(run.folder / VERDICTS_FILE, table, {"origin": origin})
+        table = run.scores[["id", "set"]][: outputs.count].assign(**rule.columns(outputs, *values))
+        if settings.prohoc:
+            table["prohoc"] = ProHOC.fit(scorer.known).answers(outputs.features)
+        stored = {"origin": origin, "calibration_images": len(rule.novel.calibration)}
+        if isinstance(rule.ancestors, DiscriminantAncestors):
+            stored |= {"precision": settings.precision, "named_depths": sorted(rule.ancestors.levels)}
+        (run.folder / DOUBTFUL).unlink(missing_ok=True)
+        write_frame(run.folder / VERDICTS_FILE, table, stored)
     if images:
-        names = {"novel": settings.novel.name, "foreign": settings.foreign.name}
-        run.update(detector=names | {"accept": settings.accept, "calibration_images": images})
-    return list(filter(None, [shortage(images, settings.accept)]))
+        about = {"novel": settings.novel.name, "foreign": settings.foreign.name, "accept": settings.accept}
+        about |= {key: value for key, value in stored.items() if key != "origin"} | _protocol(settings.novel)
+        run.update(detector=about)
+    if settings.uses_folds and not run.is_whole(DOUBTFUL):
+        write_csv(run.folder / DOUBTFUL, doubtful_labels(scorer))
+        run.note_text(DOUBTFUL)
+    return list(
+        filter(None, [shortage(stored.get("calibration_images", images), settings.accept, settings.uses_folds)])
+    )

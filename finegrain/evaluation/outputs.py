@@ -11,7 +11,9 @@ import torch
 from finegrain.compute.distributed import SharedError
 from finegrain.compute.tensor_files import load_tensors, prefixed, save_tensors, under
 from finegrain.inference.features import model_inputs
-from finegrain.inference.passes import outputs_of
+from finegrain.inference.passes import head_of, outputs_of
+from finegrain.models.backbones.side_by_side import SideBySide
+from finegrain.models.heads.linear import trunk_of
 from finegrain.models.network import Network
 from finegrain.models.outputs import Outputs
 from finegrain.models.settings import ModelSettings
@@ -30,36 +32,38 @@ class SavedOutputs:
     """The settings that those copies were made with."""
     origin: str | None = None
     """The weights and the split that they come from. Format 1 does not say."""
+    is_balanced: bool = False
 
     @staticmethod
     def compute(network: Network, split: Split, settings: ModelSettings) -> "SavedOutputs":
         positions, _ = pd.factorize(split.manifest.id)  # Named sets may hold one image twice.
         inputs = model_inputs(network, split.manifest.drop_duplicates("id"), split.sources, settings)
-        outputs = outputs_of(network, inputs).rows(torch.tensor(positions))
+        outputs = outputs_of(network, inputs)
+        outputs = outputs if len(inputs) == len(positions) else outputs.rows(torch.tensor(positions))
         if not all(tensor.min().isfinite() and tensor.max().isfinite() for tensor in outputs.values()):
             raise SharedError("The model's outputs are not finite. Its training most likely diverged: lower train.lr.")
-        return SavedOutputs(outputs, head_of(network))
+        return SavedOutputs(outputs, head_of(network), is_balanced=isinstance(trunk_of(network), SideBySide))
 
-    def capabilities(self, split: Split, parameters: Callable[[], dict[str, int]] | None) -> ModelCapabilities:
+    def capabilities(
+        self, split: Split, parameters: Callable[[], dict[str, int]] | None, has_text: bool = False
+    ) -> ModelCapabilities:
         """`parameters` gives their sizes, if the model is at hand."""
-        provides = {*self.outputs, *(["linear"] if self.head else []), *(["model"] if parameters else [])}
-        features = self.outputs.get("features")
-        if features is not None and features.min() >= 0:
-            provides.add("nonnegative")
+        features, runs_model = self.outputs.get("features"), bool(parameters) and not split.hierarchy.source.has_vectors
+        others = {"linear": self.head, "model": runs_model, "text": has_text}
+        others["nonnegative"] = features is not None and bool(features.min() >= 0)
+        provides = frozenset({"logits", *self.outputs, *filter(others.get, others)})
         width, images = 0 if features is None else features.shape[1], int((split.manifest.set == "train").sum())
-        return ModelCapabilities(frozenset(provides), width, images, split.is_multi_label, parameters or dict)
+        return ModelCapabilities(
+            provides, width, images, split.is_multi_label, parameters or dict, split.classes, split.hierarchy.levels
+        )
 
     def save(self, path: Path) -> None:
         tensors = prefixed("outputs", self.outputs) | prefixed("head", self.head) | prefixed("shifted", self.shifted)
-        save_tensors(path, tensors, {"shift": self.shift, "origin": self.origin})
+        save_tensors(path, tensors, {"shift": self.shift, "origin": self.origin, "is_balanced": self.is_balanced})
 
     @staticmethod
     def load(path: Path) -> "SavedOutputs":
         tensors, info = load_tensors(path)
         info = info if info and "origin" in info else {"shift": info}
         outputs, head, shifted = (under(part, tensors) for part in ("outputs", "head", "shifted"))
-        return SavedOutputs(Outputs(outputs), head, Outputs(shifted), **info)
-
-
-def head_of(network: Network) -> State:
-    return {name: part.cpu() for name, part in zip(("weight", "bias"), network.linear_map() or (), strict=False)}
+        return SavedOutputs(Outputs(outputs, head), head, Outputs(shifted, head), **info)

@@ -12,8 +12,8 @@ from finegrain.splits.manifest import Split
 def predictions(split: Split, rows: pd.DataFrame, outputs: Outputs) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The label columns of a scores table, and the details of each decision. `rows` keep the manifest's index."""
     task, labels, parts, predicted = task_of(split.is_multi_label), labels_of(split)[rows.index.tolist()], [], []
-    for part in chunks(len(rows)):
-        logits = outputs.logits[part].double()
+    for part in chunks(len(rows), len(split.classes)):
+        logits = outputs.rows(part).logits.double()
         predicted += task.predicted(logits, split.classes)
         parts.append(pd.DataFrame({name: own.numpy() for name, own in task.decisions(logits, labels[part]).items()}))
     table, details = labelled_rows(rows, predicted), pd.concat(parts, ignore_index=True)

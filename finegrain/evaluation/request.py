@@ -47,6 +47,10 @@ class Request:
         tests = self.detector and [asked_of(self.detector.novel), asked_of(self.detector.foreign)]
         return digest(weights, split, list(self.scores.items()), tests, self.stored_recipe(), self.warnings)
 
+    def known_scores(self) -> list[Score]:
+        """Those that this process has registered."""
+        return [score for about in self.scores.values() if (score := score_of(about["asked"]))]
+
     def stored_recipe(self, failed: Sequence[str] = ()) -> dict[str, Any] | None:
         if not (self.recipe and self.detector):
             return None

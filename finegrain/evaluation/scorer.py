@@ -14,12 +14,15 @@ from finegrain.evaluation.outputs import SavedOutputs
 from finegrain.evaluation.shift import CorruptedTestSet
 from finegrain.inference.inputs import Inputs, pixel_inputs
 from finegrain.measures.intervals import Floats
+from finegrain.models.backbones.text_tower import TextTower
+from finegrain.models.heads.linear import trunk_of
 from finegrain.models.network import Network
 from finegrain.models.outputs import Outputs
 from finegrain.models.settings import ModelSettings
 from finegrain.runtime.hashing import shuffled
 from finegrain.runtime.progress import progress
-from finegrain.scores.base import FitData, ModelCapabilities, ModelScore, Score
+from finegrain.scores.base import ModelCapabilities, ModelScore, Score
+from finegrain.scores.fit_data import FitData
 from finegrain.scores.fitted import Fitted, tuned
 from finegrain.splits.manifest import Split
 
@@ -45,11 +48,33 @@ class Scorer:
     _kept: list[tuple[Score, Fitted, Floats]] = field(default_factory=list, init=False)
 
     @cached_property
+    def labels(self) -> Tensor:
+        return torch.tensor(self.split.labels())
+
+    @cached_property
+    def groups(self) -> Tensor:
+        return torch.tensor(self.split.group_numbers())
+
+    @cached_property
     def known(self) -> FitData:
-        labels, is_train = torch.tensor(self.split.labels()), self.split.manifest.set == "train"
-        train, val = self.outputs(is_train, torch.float64), self.outputs(self.selection, torch.float64)
-        train_labels, val_labels = labels[is_train.tolist()], labels[self.selection.tolist()]
-        return FitData(train, train_labels, val, val_labels, self.split.classes, self.saved.head, self._with_images)
+        is_train = self.split.manifest.set == "train"
+        return FitData(
+            self.outputs(is_train),
+            self.labels[is_train.tolist()],
+            self.outputs(self.selection, torch.float64),
+            self.labels[self.selection.tolist()],
+            self.split.classes,
+            self.saved.head,
+            self._with_images,
+            self.split.hierarchy.levels,
+            self.groups[is_train.tolist()],
+            self.saved.is_balanced,
+            self._text_tower,
+        )
+
+    def _text_tower(self) -> TextTower | None:
+        is_possible = self.model and self.model.settings.freeze == "all" and "hf:" in str(self.model.settings.backbone)
+        return TextTower.of(trunk_of(self.model.load())) if self.model and is_possible else None
 
     def _with_images(self, count: int) -> tuple[Network, Iterator[Tensor]]:
         assert self.model
@@ -60,10 +85,13 @@ class Scorer:
     @property
     def capabilities(self) -> ModelCapabilities:
         model = self.model
-        return self.saved.capabilities(self.split, (lambda: model.load().parameter_sizes()) if model else None)
+        sizes = (lambda: model.load().parameter_sizes()) if model else None
+        return self.saved.capabilities(self.split, sizes, bool(self._text_tower()))
 
     def outputs(self, rows: pd.Series, dtype: torch.dtype | None = None) -> Outputs:
-        return self.saved.outputs.rows(torch.tensor(rows.to_numpy()), dtype)
+        places = np.flatnonzero(rows.to_numpy())
+        is_run = len(places) and places[-1] - places[0] == len(places) - 1  # These need no copy.
+        return self.saved.outputs.rows(slice(places[0], places[-1] + 1) if is_run and not dtype else places, dtype)
 
     def fit(self, score: Score) -> Fitted:
         if fitted := next((fitted for asked, fitted, _ in self._kept if asked == score), None):

@@ -44,4 +44,4 @@ class CorruptedTestSet:
 
     def outputs(self, network: Network) -> Outputs:
         parts = (outputs_of(network, inputs, "Running the model on corrupted images") for inputs in self.inputs())
-        return Outputs(joined(parts, len(self.rows())))
+        return Outputs(joined(({**part, "logits": part.logits} for part in parts), len(self.rows())))

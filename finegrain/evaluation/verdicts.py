@@ -1,21 +1,29 @@
 """A run's detector: which images calibrate it, and its rule."""
 
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
 import pandas as pd
 import torch
 
-from finegrain.detector.calibration import ancestor_doubts, distance_of_relatives, thresholds
-from finegrain.detector.rule import Rule, Test
+from finegrain.detector.ancestors import PathAncestors
+from finegrain.detector.estimator import HeldOut, calibrated_rule, out_of_fold_rule, refusal_of_folds
+from finegrain.detector.rule import Rule
 from finegrain.detector.settings import DetectorSettings
 from finegrain.evaluation.scorer import Scorer
-from finegrain.scores.hierarchical import node_numbers
+from finegrain.models.settings import ModelSettings
+from finegrain.scores.base import Score
+from finegrain.scores.class_names import catalogue_score
 from finegrain.sources.base import Record
 from finegrain.splits.manifest import Split
 from finegrain.splits.partitions import draw_share
+from finegrain.training.settings import TrainSettings
 
 
 def calibration_share(split: Split, settings: DetectorSettings, model_chose: bool) -> float | None:
     """The share of the validation images that must choose nothing. None if they need no dividing."""
-    return settings.calibration if (model_chose or settings.fits_on_val) and not split.is_multi_label else None
+    is_divided = (model_chose or settings.fits_on_val) and not (split.is_multi_label or settings.uses_folds)
+    return settings.calibration if is_divided else None
 
 
 def validation_roles(split: Split, share: float | None) -> tuple[pd.Series, pd.Series]:
@@ -36,18 +44,32 @@ def validation_roles(split: Split, share: float | None) -> tuple[pd.Series, pd.S
     return is_val & ~calibrates, calibrates
 
 
-def fit_rule(scorer: Scorer, settings: DetectorSettings, calibrates: pd.Series) -> Rule:
-    novel, foreign = scorer.fit(settings.novel), scorer.fit(settings.foreign)
-    novel_scores, foreign_scores = (torch.tensor(scorer.values(f, calibrates)).sort().values for f in (novel, foreign))
-    novel_threshold, foreign_threshold = thresholds(novel_scores, foreign_scores, settings.accept)
-    foreign_threshold = foreign_threshold.maximum(distance_of_relatives(foreign.score, scorer.known))
-    labels = torch.tensor(scorer.split.labels())[calibrates.tolist()]
-    doubts = ancestor_doubts(
-        scorer.outputs(calibrates).logits.double(), labels, node_numbers(scorer.split.classes), settings.sure
-    )
-    return Rule(
-        scorer.split.classes,
-        Test(novel, novel_threshold, novel_scores),
-        Test(foreign, foreign_threshold, foreign_scores),
-        doubts,
-    )
+def calibration_images(split: Split, settings: DetectorSettings, calibrates: pd.Series) -> int:
+    return int((split.manifest.set == "train").sum() if settings.uses_folds else calibrates.sum())
+
+
+def fit_rule(scorer: Scorer, settings: DetectorSettings, calibrates: pd.Series, others: Sequence[Score] = ()) -> Rule:
+    """A catalogue among the run's `others` scores lets the detector suggest names."""
+    known, novel, foreign = scorer.known, scorer.fit(settings.novel), scorer.fit(settings.foreign)
+    if settings.uses_folds:
+        rule = out_of_fold_rule(known, novel, foreign, settings)
+    else:
+        outputs, labels = scorer.outputs(calibrates), scorer.labels[calibrates.tolist()]
+        values = (torch.tensor(scorer.values(fitted, calibrates)) for fitted in (novel, foreign))
+        part = HeldOut(novel, outputs, labels, scorer.groups[calibrates.tolist()], *values)
+        ancestors = PathAncestors.fit(outputs, labels, known.classes, settings.sure)
+        rule = calibrated_rule(known, novel, foreign, [part], ancestors, settings.accept)
+    names = catalogue_score([novel.score, *others])
+    return replace(rule, names=scorer.fit(names)) if names else rule
+
+
+def detector_faults(
+    settings: DetectorSettings, model: ModelSettings, train: TrainSettings, at: Callable[[str], str]
+) -> Iterator[str]:
+    if settings.uses_folds and model.freeze != "all":
+        yield (
+            f"{at('thresholds')}: out-of-fold thresholds and `precision` need model.freeze: all, since a tuned backbone "
+            "has seen every fold. Set detector.thresholds to validation."
+        )
+    elif settings.uses_folds and (reason := refusal_of_folds(settings.novel, train.optimizer == "lda")):
+        yield f"{at('novel')}: {reason}. Choose a feature distance, or set detector.thresholds to validation."

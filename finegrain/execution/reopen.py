@@ -11,10 +11,15 @@ from finegrain.evaluation.evaluate_run import other_warnings
 from finegrain.evaluation.request import Request, columns, score_of, stored_columns
 from finegrain.evaluation.scorer import Model
 from finegrain.files.yaml import read_back, read_document
+from finegrain.methods import METHODS
 from finegrain.methods.saving import load_network
+from finegrain.models.network import Network
 from finegrain.planning.recipe import Recipe
 from finegrain.runs.run import OUTPUTS, RECIPE, WEIGHTS, Run
 from finegrain.runtime.errors import Faults, InputError
+from finegrain.runtime.plugins import require_plugins
+from finegrain.scores import SCORES
+from finegrain.sources import SOURCES
 
 
 def recipe_scores(run: Run) -> list[dict[str, Any]]:
@@ -26,8 +31,9 @@ def recipe_scores(run: Run) -> list[dict[str, Any]]:
 
 
 def stored_recipe(run: Run) -> Recipe:
-    run.require(RECIPE, WEIGHTS)
-    faults = Faults()
+    run.require(RECIPE)
+    plugins, faults = run.info.get("plugins", {}), Faults()
+    require_plugins(plugins, plugins.keys() - {*METHODS, *SCORES, *SOURCES}, run.folder)
     recipe = validate(Recipe, read_document(run.folder / RECIPE).without("scores"), faults)
     faults.raise_any()
     return recipe
@@ -42,7 +48,12 @@ def reopen(run: Run) -> tuple[Request, Model | None]:
     recipe, split, listed = stored_recipe(run), run.split, recipe_scores(run)
     scores = stored_columns(run, [score["name"] for score in listed])
     failed = [score for asked in listed if asked["name"] not in scores and (score := score_of(asked))]
-    load = cache(lambda: load_network(run.folder, recipe.model, recipe.method, split.classes, split.is_multi_label))
+
+    @cache
+    def load() -> Network:
+        run.require(WEIGHTS)
+        return load_network(run.folder, recipe.model, recipe.method, split.classes, split.is_multi_label)
+
     request = Request(
         scores | columns(failed), recipe.detector, recipe.shift, read_back(run.folder / RECIPE), other_warnings(run)
     )

@@ -16,6 +16,7 @@ from finegrain.runs.run import RECIPE, WEIGHTS, Run
 from finegrain.runtime.atomic import sweep
 from finegrain.runtime.errors import InputError, running_short
 from finegrain.runtime.locks import locked, using_cache
+from finegrain.runtime.plugins import plugins_of
 from finegrain.splits.manifest import Split
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -85,9 +86,12 @@ def _start(plan: Plan, folder: Path) -> None:
         "released_family": plan.released_family,
         "name": recipe.name,
         "method": recipe.method.name,
-        "backbone": recipe.model.backbone,
+        "backbone": " + ".join(recipe.model.names),
         "pretrained": recipe.model.pretrained,
         "seed": recipe.seed,
+        "plugins": plugins_of(
+            [recipe.method, recipe.detector.novel, recipe.detector.foreign, *plan.split.sources.values()]
+        ),
         "chose_on_val": plan.chooses_on_val,
         "outliers": plan.pool and {"images": len(plan.pool.images), "dropped": plan.pool.dropped},
     }

@@ -1,26 +1,43 @@
 """Sending tasks to Slurm, through submitit."""
 
 import logging
+import math
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from finegrain.compute import distributed
 from finegrain.config.settings import typed
-from finegrain.execution.schedule import Runner, Task
 from finegrain.runtime.errors import InputError, needs_extra, suggest
+from finegrain.runtime.plugins import load_plugins, loaded_plugins
 from finegrain.runtime.progress import log
 
 _COMMON = ("name", "timeout_min", "mem_gb", "nodes", "cpus_per_task", "gpus_per_node", "tasks_per_node")
 _DEFAULTS = {"name": "finegrain", "timeout_min": 720, "cpus_per_task": 4}
+_REQUEUES = 100
+
+Work = Callable[[], str | None]
+"""Returns why it failed, if it did."""
+
+
+@dataclass
+class _Plugins:
+    """When submitit hands a job over, these are loaded first, so that the task finds their classes."""
+
+    files: list[Path]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.files = state["files"]
+        load_plugins(self.files)
 
 
 @dataclass
 class _Job:
-    task: Task
+    plugins: "_Plugins"
+    task: Work
 
     def __call__(self) -> str | None:
         import submitit
@@ -38,31 +55,39 @@ class _Job:
         return submitit.helpers.DelayedSubmission(self)
 
 
-def slurm_runner(options: str | Mapping[str, Any], logs: Path) -> Runner:
+def slurm_runner(options: str | Mapping[str, Any], logs: Path) -> Callable[[Sequence[Work]], Iterator[str | None]]:
     """`options` are submitit's, without their prefix `slurm_`, as in `partition=gpu,gpus_per_node=1`."""
     with needs_extra("slurm", "--slurm"):
         import submitit
     if distributed.launched() > 1:
         raise InputError("--slurm: start this without a launcher. Ask for several devices with tasks_per_node.")
-    given = _parsed(options) if isinstance(options, str) else dict(options)
+    given = slurm_options(options)
+    if "time" in given:  # submitit tells a job that is out of time from a pre-empted one by its minutes.
+        given["timeout_min"] = _minutes(str(given.pop("time")))
+    cluster, requeues = given.pop("cluster", "slurm"), given.pop("max_num_timeout", _REQUEUES)
+    if not isinstance(requeues, int):
+        raise InputError(f"--slurm: max_num_timeout is '{requeues}'. Give the number of times to requeue a job.")
+    defaults = {
+        key: value for key, value in _DEFAULTS.items() if not (key == "cpus_per_task" and "cpus_per_gpu" in given)
+    }
     try:
-        executor = submitit.AutoExecutor(logs, cluster=given.pop("cluster", "slurm"))
+        executor = submitit.AutoExecutor(logs, cluster=cluster, slurm_max_num_timeout=requeues)
     except (RuntimeError, ValueError) as error:
         raise InputError(f"--slurm: {error} Run this on the cluster's login node.") from error
-    known = {*_COMMON, *submitit.SlurmExecutor._valid_parameters()}
+    known = {"max_num_timeout", *_COMMON, *submitit.SlurmExecutor._valid_parameters()}
     if unknown := [key for key in given if key not in known]:
         raise InputError(*(f"--slurm: there is no option '{key}'. {suggest(key, known)}" for key in unknown))
     try:
         executor.update_parameters(
-            **_DEFAULTS | {key if key in _COMMON else f"slurm_{key}": given[key] for key in given}
+            **defaults | {key if key in _COMMON else f"slurm_{key}": given[key] for key in given}
         )
     except (AssertionError, ValueError, TypeError) as error:
         raise InputError(f"--slurm: {error}. Correct it.") from error
 
-    def run(tasks: Sequence[Task]) -> Iterator[str | None]:
+    def run(tasks: Sequence[Work]) -> Iterator[str | None]:
         try:
             with submitit.helpers.clean_env():  # This process may itself be in a job.
-                jobs = executor.submit_array([_Job(task) for task in tasks])
+                jobs = executor.submit_array([_Job(_Plugins(loaded_plugins()), task) for task in tasks])
         except submitit.core.utils.FailedJobError as error:
             raise InputError(f"--slurm: Slurm refused the jobs ({str(error).strip()}). Check the options.") from error
         log.info("Waiting for %d job(s), whose logs are in %s", len(jobs), logs)
@@ -80,8 +105,19 @@ def slurm_runner(options: str | Mapping[str, Any], logs: Path) -> Runner:
     return run
 
 
-def _parsed(text: str) -> dict[str, Any]:
+def _minutes(time: str) -> int:
+    """Slurm's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time)):
+        raise InputError(f"--slurm: time is '{time}'. Write minutes, 10:00:00 or 2-12.")
+    parts = list(map(int, match[2].split(":")))
+    hours, minutes, seconds = ([0] * (not match[1] and len(parts) < 3) + parts + [0, 0])[:3]
+    return (int(match[1] or 0) * 24 + hours) * 60 + minutes + math.ceil(seconds / 60)
+
+
+def slurm_options(text: str | Mapping[str, Any]) -> dict[str, Any]:
     """A comma starts the next option only if a key follows, so `partition=a,b` stays whole."""
+    if not isinstance(text, str):
+        return dict(text)
     options: dict[str, Any] = {}
     for assignment in filter(None, re.split(r",\s*(?=\w+=)", text.strip())):
         key, equals, value = assignment.partition("=")

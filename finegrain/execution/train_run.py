@@ -67,7 +67,7 @@ def _request(plan: Plan, run: Run) -> Request:
 
 def _measure_cost(run: Run, model: Model) -> None:
     if not run.info.get("cost"):
-        run.update(cost=measure_cost(model.load(), model.settings.image_size))
+        run.update(cost=measure_cost(model.load(), model.settings))
 
 
 def _record_results(run: Run, record: Record, epoch: int) -> None:
@@ -108,6 +108,7 @@ def _store(plan: Plan, run: Run, network: Network, state: Checkpoint) -> None:
         "seconds": round(sum(epoch["seconds"] for epoch in state.history), 1),
         "network": network.describe(),
         "precision": precision_of(plan.recipe.train, network),
+        "inference": network.architecture().get("inference", "fp32"),
     }
     training = {
         "key": plan.training_key,
@@ -122,7 +123,7 @@ def _describe_training(plan: Plan, run: Run) -> None:
     (run.folder / CHECKPOINT).unlink(missing_ok=True)
     if training := training_of(run.folder):
         write_csv(run.folder / HISTORY, pd.DataFrame(training["history"]))
-        run.update(**training["run"])
+        run.update(**training["run"], weights=training["id"])
         run.note_text(HISTORY)
     elif HISTORY in run.damaged():
         log.warning("%s is lost, and only training again would bring it back.", run.folder / HISTORY)

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
+from finegrain.files.array_cache import Rows
 from finegrain.runtime.atomic import atomic_path, sweep, write_text
 from finegrain.runtime.errors import RunError
 from finegrain.runtime.hashing import digest
@@ -20,54 +21,6 @@ from finegrain.runtime.progress import log, progress
 
 SHARD_ROWS = 4096
 _ANNOUNCED_BYTES = 100e6
-_OPEN_SHARDS = 400
-
-
-class Rows:
-    """Memory-mapped rows, in the order of the keys that they were fetched by."""
-
-    def __init__(self, shards: list[Path], places: NDArray[np.int64]) -> None:
-        self._shards, self._places = shards, places
-        self._open: dict[int, NDArray[Any]] = {}
-
-    def __len__(self) -> int:
-        return len(self._places)
-
-    def __getitem__(self, index: int) -> NDArray[Any]:
-        shard, row = self._places[index]
-        if shard not in self._open:
-            if len(self._open) >= _OPEN_SHARDS:  # Each takes a file handle.
-                self._open.pop(next(iter(self._open)))
-            self._open[shard] = np.asarray(np.load(self._shards[shard], mmap_mode="r"))
-        return self._open[shard][row]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Rows, (self._shards, self._places)  # A loader's worker maps the files itself.
-
-    def take(self, indices: Iterable[int]) -> NDArray[Any]:
-        return np.stack([self[index] for index in indices])
-
-    def subset(self, indices: Any) -> "Rows":
-        return Rows(self._shards, self._places[indices])
-
-
-class JoinedRows(Rows):
-    """Vectors from several caches, end to end."""
-
-    def __init__(self, parts: Sequence[Rows]) -> None:
-        self._parts = parts
-
-    def __len__(self) -> int:
-        return len(self._parts[0])
-
-    def __getitem__(self, index: int) -> NDArray[Any]:
-        return np.concatenate([part[index] for part in self._parts])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return JoinedRows, (self._parts,)
-
-    def subset(self, indices: Any) -> Rows:
-        return JoinedRows([part.subset(indices) for part in self._parts])
 
 
 def cached_rows(

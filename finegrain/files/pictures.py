@@ -1,33 +1,31 @@
-"""Finding image files, and decoding them to upright 8-bit RGB."""
+"""Decoding images to upright 8-bit RGB."""
 
 import io
 import math
-import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from pathlib import Path
-from typing import TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from finegrain.runtime.launch import usable_cores
+from finegrain.runtime.errors import InputError, needs_extra
 
 Box = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels of the upright picture. Right and bottom are exclusive."""
 Size = tuple[int, int]
 """Height and width."""
 
+ValueRange = tuple[float, float]
+"""The values of a 16-bit or floating-point picture that become black and white."""
+
 MAX_PIXELS = 150_000_000
-SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm", ".avif"}
-SUFFIXES |= {".heic", ".heif", ".jxl", ".jp2"}  # These cannot be read, and must not be passed over in silence.
+_TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}
+"""EXIF's orientations, as the numbers of Pillow's `Transpose`."""
 _FORMATS = ["JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF"]
 
-T = TypeVar("T")
-R = TypeVar("R")
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit.
 
@@ -36,42 +34,30 @@ class PictureError(ValueError):
     """An image that cannot be used, with the reason."""
 
 
-def find_pictures(root: Path, _inside: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """The image files below `root` in name order, through symbolic links and without hidden files."""
-    if (real := root.resolve()) in _inside:
-        return
-    for entry in sorted(os.scandir(root), key=lambda entry: entry.name):
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
-            continue
-        if entry.is_dir():
-            yield from find_pictures(Path(entry.path), _inside | {real})
-        elif os.path.splitext(entry.name)[1].lower() in SUFFIXES:
-            yield Path(entry.path)
-
-
 def decode(
-    content: bytes, size: Size | None, box: Box | None = None, banner: int = 0, draft: bool = True
+    picture: bytes | Image.Image,
+    size: Size | None,
+    box: Box | None = None,
+    banner: int = 0,
+    draft: bool = True,
+    value_range: ValueRange | None = None,
 ) -> NDArray[np.uint8]:
     """The picture, less `banner` rows at its foot, cropped to `box` and resized: height x width x 3."""
-    try:
-        image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise PictureError(f"it has more than {MAX_PIXELS:,} pixels")
-        turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        stored_width = image.width
-        left, top, right, bottom = _clip(box, *(image.size[::-1] if turned else image.size), banner)
+    with _as_picture_error():
+        image = _open(picture)
+        deep = _deep_values(image, picture) if value_range else None
+        if image.format == "TIFF":  # Pillow turns these itself, as it loads them.
+            image.load()
+        turn, stored_width = _turn(image), image.width
+        left, top, right, bottom = _clip(box, *(image.size[::-1] if turn in (2, 4, 5, 6) else image.size), banner)
         size = size or (bottom - top, right - left)
         # A JPEG decodes much faster at 1/2, 1/4 or 1/8 of its size.
         share = min(1.0, max(size[0] / (bottom - top), size[1] / (right - left)))
-        drafted = draft and image.draft(None, (math.ceil(image.width * share), math.ceil(image.height * share)))
+        least = (math.ceil(image.width * share), math.ceil(image.height * share))
+        drafted = draft and isinstance(picture, bytes) and image.draft(None, least)
         scale = drafted[1][2] / stored_width if drafted else 1.0
-        image = _to_rgb(ImageOps.exif_transpose(image))
-    except UnidentifiedImageError as error:
-        raise PictureError(f"it is none of {', '.join(_FORMATS)}") from error
-    except PictureError:
-        raise
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise PictureError(str(error)) from error
+        image = _stretched(deep, *value_range) if deep is not None and value_range else _to_rgb(image)
+        image = image if turn is None else image.transpose(Image.Transpose(turn))
     if not (box or banner):  # A drafted picture may end part-way through its last pixel.
         whole = (0, 0, min(right * scale, image.width), min(bottom * scale, image.height))
         return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR, whole))
@@ -79,6 +65,72 @@ def decode(
     x, y = math.floor(left * scale), math.floor(top * scale)
     image = image.crop((x, y, max(x + 1, math.floor(right * scale)), max(y + 1, math.floor(bottom * scale))))
     return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def used_range(content: bytes) -> ValueRange | None:
+    """Of a 16-bit picture, but for a few hot or dead pixels."""
+    with _as_picture_error():
+        values = _deep_values(_open(content), content)
+    return (
+        None
+        if values is None or values.dtype.kind == "f"
+        else tuple(np.percentile(values, [0.1, 99.9], method="nearest"))
+    )
+
+
+def thumbnail(pixels: NDArray[np.uint8], side: int = 160) -> bytes:
+    image, stream = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((side * 3 // 2, side))
+    image.save(stream, "JPEG", quality=85)
+    return stream.getvalue()
+
+
+@contextmanager
+def _as_picture_error() -> Iterator[None]:
+    try:
+        yield
+    except UnidentifiedImageError as error:
+        raise PictureError(f"it is none of {', '.join(_FORMATS)}") from error
+    except (PictureError, InputError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        raise PictureError(str(error) or type(error).__name__) from error
+
+
+def _open(picture: bytes | Image.Image) -> Image.Image:
+    if isinstance(picture, bytes):
+        is_heic = picture[4:11] in (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf") and b"avif" not in picture[:32]
+        if is_heic:
+            with needs_extra("heic", "A HEIC picture"):
+                import pi_heif
+            pi_heif.register_heif_opener()
+        picture = Image.open(io.BytesIO(picture), formats=["HEIF"] if is_heic else _FORMATS)
+    if picture.width * picture.height > MAX_PIXELS:
+        raise PictureError(f"it has more than {MAX_PIXELS:,} pixels")
+    return picture
+
+
+def _turn(image: Image.Image) -> int | None:
+    with suppress(Exception):  # Damaged metadata does the pixels no harm.
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
+
+
+def _deep_values(image: Image.Image, content: bytes | Image.Image) -> NDArray[Any] | None:
+    """The values of a picture that has more than 8 bits to each."""
+    if image.mode.startswith("I") or image.mode == "F":
+        return np.asarray(image)
+    if isinstance(content, bytes) and image.format in ("PNG", "TIFF") and ";16" in str(getattr(image, "tile", "")):
+        import cv2  # Of 16-bit colours, Pillow keeps the high byte alone.
+
+        values = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+        return values if values is None or values.ndim == 2 else values[:, :, 2::-1]
+    return None
+
+
+def _stretched(values: NDArray[Any], low: float, high: float) -> Image.Image:
+    greys = np.rint((np.nan_to_num(values.astype(np.float64), nan=low) - low) * (255 / (high - low))).clip(0, 255)
+    return Image.fromarray(greys.astype(np.uint8)).convert("RGB")
 
 
 def _clip(box: Box | None, width: int, height: int, banner: int) -> Box:
@@ -95,16 +147,8 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         values = np.asarray(image, dtype=np.float64)
         peak = 1.0 if image.mode == "F" else 65535.0
         if not (values.min() >= 0 and values.max() <= peak):
-            raise PictureError(f"its values leave the range 0 to {peak:g}, so convert it to 8 or 16 bits")
-        image = Image.fromarray(np.rint(values * (255 / peak)).astype(np.uint8))
+            raise PictureError(f"its values leave the range 0 to {peak:g}, so give its source a `value_range`")
+        return _stretched(values, 0, peak)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
-
-
-def in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map` on all cores, a few hundred items at a time. Pillow releases the lock while it decodes."""
-    remaining = iter(items)
-    with ThreadPoolExecutor(min(32, usable_cores())) as pool:
-        while chunk := list(islice(remaining, 256)):
-            yield from pool.map(work, chunk)

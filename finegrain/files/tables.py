@@ -60,12 +60,7 @@ class Table:
 
 def read_table(path: Path, required: Sequence[str], encoding: str | None = None) -> Table:
     """Read CSV, TSV, Parquet or an Excel workbook. The header is the first row that holds the first required column."""
-    if path.suffix.lower() in (".parquet", ".pq"):
-        lines, delimiter = _parquet_lines(path), ","
-    elif path.suffix.lower() in (".xlsx", ".xlsm"):
-        lines, delimiter = _sheet_lines(path, required[0]), ","
-    else:
-        lines, delimiter = _text_lines(path, required[0], encoding)
+    lines, delimiter = _lines(path, required[0], encoding)
     start = _find_header(lines, required[0]) or 0
     if len(lines) <= start + 1:
         raise InputError(f"{path}: the table has no rows. It needs a header with {listed(required)}, then rows.")
@@ -85,6 +80,23 @@ def read_table(path: Path, required: Sequence[str], encoding: str | None = None)
     blank = [""] * len(keys)
     rows = [(line, dict(zip(keys, cells + blank, strict=False))) for line, cells in lines[start + 1 :]]
     return Table(path, [name for name in header if name], rows, delimiter)
+
+
+def find_table(path: Path, column: str, encoding: str | None = None) -> Table | None:
+    """The table, if it has this column."""
+    return (
+        None
+        if _find_header(_lines(path, column, encoding)[0], column) is None
+        else read_table(path, [column], encoding)
+    )
+
+
+def _lines(path: Path, column: str, encoding: str | None) -> tuple[Lines, str]:
+    if path.suffix.lower() in (".parquet", ".pq"):
+        return _parquet_lines(path), ","
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        return _sheet_lines(path, column), ","
+    return _text_lines(path, column, encoding)
 
 
 def _find_header(lines: Lines, column: str) -> int | None:
@@ -172,3 +184,8 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
 
     guarded = frame.astype(object).map(guard).rename(columns=guard)
     write_text(path, guarded.to_csv(index=False, lineterminator="\n"))
+
+
+def unguarded(cell: str) -> str:
+    """A cell that `write_csv` has guarded, as it was."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell

@@ -1,9 +1,12 @@
 """Training batches. Each depends on the seed, the epoch and the step alone, never on a worker or a process."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -103,5 +106,17 @@ class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor, float]]):
         keys = [(epoch, step) for step in range(self.steps)]
         # The loader gets its own generator, or it would draw from the one that dropout uses.
         options: dict[str, Any] = {"pin_memory": device.type == "cuda", "generator": torch.Generator()}
-        for images, targets, outliers, share in DataLoader(self, None, sampler=keys, num_workers=workers, **options):
+        with _without_main_script():
+            loaded = iter(DataLoader(self, None, sampler=keys, num_workers=workers, **options))
+        for images, targets, outliers, share in loaded:
             yield Batch(as_input(images, device), as_input(targets, device), as_input(outliers, device), share)
+
+
+@contextmanager
+def _without_main_script() -> Iterator[None]:
+    """Workers need nothing from the user's script. Under `spawn` they would run it again, guarded or not."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script

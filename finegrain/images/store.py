@@ -8,9 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from finegrain.files.array_cache import Rows, cached_rows
-from finegrain.files.pictures import Size, in_threads
+from finegrain.files.pictures import Size
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.paths import cache_folder
+from finegrain.runtime.threads import in_threads
 from finegrain.sources.base import Source
 from finegrain.splits.manifest import read_picture
 
@@ -28,7 +29,7 @@ def stored_images(images: pd.DataFrame, sources: Mapping[str, Source], size: Siz
     def compute(positions: list[int]) -> Iterator[NDArray[np.uint8]]:
         return in_threads(lambda position: read_picture(rows[position], sources, size, draft), positions)
 
-    folder = cache_folder("images") / f"{size[0]}x{size[1]}{'' if draft else '-exact'}"
+    folder = cache_folder("images") / f"{size[0]}x{size[1]}-{'draft' if draft else 'exact'}"
     return cached_rows(folder, image_keys(images, sources), (*size, 3), np.uint8, compute, "Decoding images")
 
 

@@ -7,7 +7,8 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from finegrain.files.array_cache import JoinedRows, Rows, cached_rows
+from finegrain.files.array_cache import Rows, cached_rows
+from finegrain.files.rows import JoinedRows, StackedRows
 from finegrain.images.store import image_keys
 from finegrain.inference.inputs import Inputs, pixel_inputs
 from finegrain.models.backbones.base import Backbone
@@ -29,6 +30,8 @@ def model_inputs(
 
 
 def cached_features(trunk: Backbone, images: pd.DataFrame, sources: Mapping[str, Source]) -> Inputs:
+    if trunk.settings.given_width:
+        return Inputs(_embeddings(images, sources), None)
     first, *others = (_cached(member, images, sources) for member in trunk.members)
     return Inputs(JoinedRows([first, *others]) if others else first, None)
 
@@ -49,3 +52,12 @@ def _cached(trunk: Backbone, images: pd.DataFrame, sources: Mapping[str, Source]
     folder = cache_folder("features") / f"{trunk.digest()}-{sizes}{'' if settings.draft else '-exact'}"
     width, doing = (trunk.stem or trunk).width, f"Running {settings.backbone}"
     return cached_rows(folder, image_keys(images, sources), (width,), np.float32, compute, doing, _SHARD_ROWS)
+
+
+def _embeddings(images: pd.DataFrame, sources: Mapping[str, Source]) -> Rows:
+    parts = [sources[origin].vectors_of(own.path.tolist()) for origin, own in images.groupby("origin", sort=False)]
+    return (
+        parts[0]
+        if len(parts) == 1
+        else StackedRows(parts, np.argsort(np.argsort(pd.factorize(images.origin)[0], kind="stable")))
+    )

@@ -37,7 +37,8 @@ def load_network(
                 tensors = _with_part(tensors, prefix, transformer.from_checkpoint(under(prefix, tensors)))
         network.load_state_dict(tensors)
     except (RuntimeError, KeyError, TypeError, AttributeError, InputError) as error:
-        written = (architecture or {}).get("backbone", {}).get("transformers_version")
+        stored = (architecture or {}).get("backbone", {})
+        written = max(own.get("transformers_version") or "" for own in stored.get("members", [stored]))
         if written and written != (installed := huggingface.library().__version__):
             raise InputError(
                 f"{folder / WEIGHTS}: transformers {written} wrote these weights, and {installed} cannot "

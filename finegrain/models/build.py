@@ -22,7 +22,9 @@ class Blueprint:
 
     def backbone(self) -> Backbone:
         if self.init is None:
-            return build_backbone(self.settings, self.stored and self.stored["backbone"])
+            # A saved network goes on in the arithmetic that its head and thresholds were fitted in.
+            used = {"inference": self.stored["inference"]} if self.stored and "inference" in self.stored else {}
+            return build_backbone(self.settings.model_copy(update=used), self.stored and self.stored["backbone"])
         backbone = build_backbone(self.settings, self.init.backbone.architecture())
         backbone.load_state_dict(self.init.backbone.state_dict())
         return backbone

@@ -53,14 +53,22 @@ class Network(nn.Module):
         backbone = getattr(self, "backbone", None)
         return backbone if isinstance(backbone, Backbone) and backbone.is_frozen else None
 
+    def infer(self, inputs: Tensor) -> Outputs:
+        """The outputs with no gradient, and with a frozen backbone in the arithmetic of `model.inference`."""
+        with torch.no_grad():
+            trunk = self.frozen_trunk()
+            return self(trunk.frozen_part(inputs) if trunk and inputs.ndim == 4 else inputs)
+
     def linear_map(self) -> tuple[Tensor, Tensor] | None:
-        """W and b, if logits = W features + b."""
+        """W and b, on the CPU, if logits = W features + b."""
         return None
 
     def architecture(self) -> dict[str, Any]:
         """What `Method.build` needs, beside the recipe, to make this network again."""
         backbone = next((module for module in self.modules() if isinstance(module, Backbone)), None)
-        return {"backbone": backbone.architecture() if backbone else {}}
+        if backbone is None:
+            return {"backbone": {}}
+        return {"backbone": backbone.architecture(), "inference": backbone.arithmetic}
 
     def describe(self) -> dict[str, Any]:
         """What the report shows of the structure that training arrived at."""

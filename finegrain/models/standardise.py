@@ -26,8 +26,12 @@ class Standardise(nn.Module):
         return (features - self.mean) / self.std
 
 
-def unit_scale(std: Tensor) -> Tensor:
-    """1 / std. A channel that is all but dead in training would blow up on the first image that wakes it."""
+def unit_scale(std: Tensor, active: Tensor) -> Tensor:
+    """1 / std. A channel that is all but dead in training would blow up on the first image that wakes it.
+
+    `active` is the share of images on which each channel is not zero.
+    """
     is_live = std > 1e-12 * std.max()
-    floor = 0.1 * std[is_live].quantile(0.75) if is_live.any() else 1.0
-    return torch.where(is_live, 1 / std.clamp_min(floor), 0)
+    usual = std[is_live].quantile(0.75) if is_live.any() else 1.0
+    is_faint = (active < 0.9) | (std < 1e-4 * usual)
+    return torch.where(is_live, 1 / torch.where(is_faint, std.clamp_min(0.1 * usual), std), 0)

@@ -1,23 +1,28 @@
 """Checking a recipe against its data and its model, so that every fault shows before any training."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import torch
 
 from finegrain.compute import distributed
 from finegrain.compute.devices import seeded
 from finegrain.config.lineage import Lineage
-from finegrain.evaluation.outputs import SavedOutputs, head_of
+from finegrain.evaluation.outputs import SavedOutputs
+from finegrain.evaluation.verdicts import detector_faults
 from finegrain.images.augment import Augmenter
 from finegrain.images.batches import steps_per_epoch
+from finegrain.inference.passes import head_of
+from finegrain.methods.baseline import Baseline
+from finegrain.models.backbones.text_tower import TextTower
 from finegrain.models.build import Blueprint
-from finegrain.models.heads.linear import Classifier
+from finegrain.models.heads.linear import Classifier, trunk_of
 from finegrain.models.network import Network
 from finegrain.planning.recipe import Recipe
 from finegrain.planning.resolve import RecipeFile
 from finegrain.runtime.errors import InputError, listed
 from finegrain.scores import SCORES
-from finegrain.scores.base import Score
+from finegrain.scores.base import ModelCapabilities, Score
 from finegrain.splits.manifest import Split
 from finegrain.training.trackers import missing_trackers
 
@@ -39,11 +44,26 @@ def training_faults(file: RecipeFile, images: int) -> Iterator[str]:
             f"{at('train', 'optimizer')}: lbfgs fits a head on fixed features, so it needs "
             "model.freeze: all, no augmentation, a linear head, and a method such as baseline or oe. Use adamw."
         )
+    if train.optimizer == "lda" and (train.augment or not is_convex or type(method) is not Baseline):
+        yield (
+            f"{at('train', 'optimizer')}: lda fits a head on fixed features in closed form, so it needs "
+            "model.freeze: all, no augmentation, a linear head, and the method baseline. Use adamw."
+        )
+    yield from detector_faults(file.recipe.detector, model, train, partial(at, "detector"))
+    if model.given_width:
+        needs = {
+            "method": method.needs_pixels or method.outlier_ratio,
+            "shift": file.recipe.shift,
+            "train": train.augment,
+        }
+        for key in filter(needs.get, needs):
+            what = {"method": method.name, "shift": "corrupting images", "train": "augmentation"}[key]
+            yield f"{at(key)}: {what} needs pictures, and this hierarchy's source holds embeddings. Remove it."
     if train.compile and (model.head.name == "duq" or not method.can_compile):
         what = "DUQ's penalty needs second derivatives" if method.can_compile else f"{method.name} changes its network"
         yield f"{at('train', 'compile')}: {what}, which a compiled network cannot follow. Set it to false."
     smallest = images // steps_per_epoch(images, train.batch_size)
-    if images and 1 < distributed.launched() > smallest // 2 and train.optimizer != "lbfgs":
+    if images and 1 < distributed.launched() > smallest // 2 and not train.fits_at_once:
         yield (
             f"{at('train', 'batch_size')}: {distributed.launched()} processes divide each batch of {smallest} images, "
             "and each needs two. Raise it, or start fewer processes."
@@ -60,6 +80,10 @@ def method_faults(file: RecipeFile, classes: Sequence[Lineage], is_multi_label: 
             f"{at('method')}: {what} needs a softmax over classes, and this hierarchy is multi-label. "
             "Use baseline, ensemble or mc_dropout, with a linear head."
         ]
+    if is_multi_label and file.recipe.train.optimizer == "lda":
+        return [
+            f"{at('train', 'optimizer')}: lda needs one class per image, and this hierarchy is multi-label. Use lbfgs."
+        ]
     if model.head.name not in method.heads:
         return [
             f"{at('model', 'head')}: {method.name} cannot train a {model.head.name} head. Use {listed(method.heads)}."
@@ -67,12 +91,15 @@ def method_faults(file: RecipeFile, classes: Sequence[Lineage], is_multi_label: 
     return [f"{at('method')}: {reason}"] if (reason := method.fault(model, classes)) else []
 
 
-def sample_outputs(file: RecipeFile, classes: Sequence[Lineage]) -> tuple[SavedOutputs, dict[str, int]]:
-    """The untrained network's outputs on noise and its parameters' sizes, which show what it can offer a score."""
+def capabilities_of(file: RecipeFile, classes: Sequence[Lineage]) -> Callable[[Split], ModelCapabilities]:
+    """From the untrained network's outputs on noise."""
     with seeded(0), torch.no_grad():
         network = _build(file, classes).eval()
-        outputs = network(torch.rand(2, 3, *file.recipe.model.image_size))
-    return SavedOutputs(outputs, head_of(network)), network.parameter_sizes()
+        saved = SavedOutputs(
+            network(file.recipe.model.blank(2) - bool(file.recipe.model.given_width)), head_of(network)
+        )
+    sizes, has_text = network.parameter_sizes(), bool(TextTower.of(trunk_of(network)))
+    return lambda split: saved.capabilities(split, lambda: sizes, has_text and file.recipe.model.pretrained)
 
 
 def _build(file: RecipeFile, classes: Sequence[Lineage]) -> Network:

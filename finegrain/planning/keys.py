@@ -35,11 +35,14 @@ def settings_key(recipe: Recipe, has_init: bool) -> str:
         "resize": model.stored_size == model.image_size,
         "freeze": model.freeze == "none",
         "pretrained": has_init,
+        "inference": model.freeze != "all",
     }
     left_out = [*_ROUNDING, *(name for name, is_idle in idle.items() if is_idle)]
-    backbone = model.backbone.removeprefix("timm/")
-    if backbone.startswith("hf:"):
-        backbone = huggingface.files_digest(backbone.removeprefix("hf:"), model.pretrained and not has_init)
+    names = [name.removeprefix("timm/") for name in model.names]
+    backbone = " ".join(
+        huggingface.files_digest(name[3:], model.pretrained and not has_init) if name.startswith("hf:") else name
+        for name in names
+    )
     return digest(
         [backbone, model.head.name, _changed(model.head), _changed(model, "backbone", "head", *left_out)],
         [method.name, _changed(method, *method.idle_settings(model)), code_digest(method)],

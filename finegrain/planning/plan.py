@@ -51,7 +51,7 @@ class Plan:
 
     def job(self) -> TrainingJob:
         recipe = self.recipe
-        outliers = (self.pool.images, recipe.outliers.source) if self.pool and recipe.outliers else None
+        outliers = (self.pool.images, self.pool.source) if self.pool else None
         return TrainingJob(self.split, self.roles[0], outliers, recipe.model, recipe.method, recipe.train, recipe.seed)
 
     @cached_property

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from finegrain.evaluation.scorer import score_faults
-from finegrain.planning.checks import method_faults, sample_outputs, scores_of, training_faults
+from finegrain.planning.checks import capabilities_of, method_faults, scores_of, training_faults
 from finegrain.planning.plan import Plan
-from finegrain.planning.resolve import Overrides, RecipeFile, read_recipes
+from finegrain.planning.resolve import Overrides, RecipeFile, on_embeddings, read_recipes
 from finegrain.runtime.errors import Faults, InputError
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.paths import PathLike, find_yaml
@@ -44,6 +44,8 @@ class _Planner:
         surveyed = None
         with self.faults.collect():
             surveyed = self._survey(file)
+        if surveyed and (source := surveyed[0].file.hierarchy.source).has_vectors:
+            file = on_embeddings(file, source.vectors_of([]).width)
         repeats = recipe.repeats()
         if surveyed and not surveyed[0].file.hierarchy.is_sampled and any(draw for _, draw in repeats):
             self.faults.add(
@@ -94,7 +96,8 @@ class _Planner:
         if not (read := self._outliers(file)):
             return None
         return self._once(
-            (id(read), id(split)), lambda: build_pool(read[0], read[1], split, found, file.document.at("outliers"))
+            (id(read), id(split)),
+            lambda: build_pool(read[0], read[1], read[2], split, found, file.document.at("outliers")),
         )
 
     def _check(self, file: RecipeFile, split: Split | None, is_init: bool) -> None:
@@ -108,9 +111,9 @@ class _Planner:
             self.faults.add(*reasons)
             return
         key = [[link.recipe.model.dump(), link.recipe.method.dump()] for link in (file, file.init) if link]
-        sample = None if is_init else self._once([key, len(classes)], lambda: sample_outputs(file, classes))
+        sample = None if is_init else self._once([key, len(classes)], lambda: capabilities_of(file, classes))
         if sample and split:
-            capabilities = sample[0].capabilities(split, lambda: sample[1])
+            capabilities = sample(split)
             for index, score in enumerate(scores_of(recipe, split)):
                 self.faults.add(*score_faults(score, capabilities, split, document.at("scores", index)))
             for role in () if split.is_multi_label else ("novel", "foreign"):

@@ -3,18 +3,21 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
 from finegrain.config.settings import as_list, validate
 from finegrain.files.yaml import Document, Place, nested, parse_override, read_document
 from finegrain.methods import METHODS
-from finegrain.models.settings import ModelSettings
+from finegrain.models.settings import ModelSettings, for_embeddings
 from finegrain.planning.grids import Point, grid_points
 from finegrain.planning.recipe import Recipe
 from finegrain.runtime.errors import Faults, InputError
 from finegrain.runtime.paths import PathLike, data_folder, find_yaml
+from finegrain.scores.base import Score
+from finegrain.splits.catalogue import find_catalogue
+from finegrain.training.settings import TrainSettings
 
 MAX_CHAIN = 20
 Overrides = Mapping[str, Any] | Sequence[str]
@@ -149,6 +152,8 @@ def _resolve(
             f"{document.at('method')}: {recipe.method.name} trains on outliers, and the recipe names none. "
             "Add a line such as `outliers: {kind: folder, root: my-outliers}`."
         )
+    with faults.collect():
+        recipe = _with_catalogues(recipe, document, data)
     resolved = {
         "name": (recipe.name or name) + point.label,
         "outliers": outliers,
@@ -162,3 +167,30 @@ def _model_part(layer: Document) -> Document:
     shared = {key: model[key] for key in _SHARED_WITH_INIT if key in model} if isinstance(model, dict) else {}
     places = {keys: place for keys, place in layer.places.items() if keys[:1] == ("model",)}
     return Document({"model": shared} if shared else {}, places)
+
+
+def _with_catalogues(recipe: Recipe, document: Document, data: PathLike | None) -> Recipe:
+    """Scores that name each other get each other's settings, and each catalogue its whole path."""
+
+    def located(score: Score, *keys: str | int) -> Score:
+        folders = [data_folder(given, document.place(*keys).file) for given in (None, data)]
+        folders.insert(0, (document.place(*keys).file or Path("recipe")).parent)
+        return score.located(partial(find_catalogue, folders=folders, at=document.at(*keys)))
+
+    scores = {score.name: located(score, "scores", index) for index, score in enumerate(recipe.scores)}
+    novel = located(recipe.detector.novel, "detector", "novel").linked(scores)
+    changes = {
+        "scores": [s.linked(scores) for s in scores.values()],
+        "detector": recipe.detector.model_copy(update={"novel": novel}),
+    }
+    return recipe.model_copy(update=changes)
+
+
+def on_embeddings(file: RecipeFile, width: int) -> RecipeFile:
+    """A source of embeddings takes the backbone's place, whichever the recipe names."""
+    model = file.recipe.model.model_validate(for_embeddings(width) | {"head": file.recipe.model.head})
+    given = validate(TrainSettings, Document(file.document.data.get("train") or {}, file.document.places), Faults())
+    changes = {"model": model, "train": given.resolved(model, file.recipe.method, bool(file.init))}
+    return RecipeFile(
+        file.recipe.model_copy(update=changes), file.document, file.init and on_embeddings(file.init, width)
+    )

@@ -1,12 +1,10 @@
 """Pictures of the worst mistakes."""
 
 import base64
-import io
 from collections.abc import Iterator
 from typing import Any
 
-from PIL import Image
-
+from finegrain.files.pictures import thumbnail
 from finegrain.reporting.study import Study
 from finegrain.runs.comparisons import evaluated_rows
 from finegrain.splits.manifest import read_picture
@@ -34,12 +32,9 @@ def worst_mistakes(study: Study) -> Iterator[tuple[str, list[dict[str, Any]]]]:
 
 
 def _picture(row: Any, sources: Any) -> dict[str, Any]:
-    image, stream = Image.fromarray(read_picture(row, sources, None)), io.BytesIO()
-    image.thumbnail((240, 160))
-    image.save(stream, "JPEG", quality=85)
     truth = "".join(row.lineage[-1:]) or row.set
     return {
-        "jpeg": base64.b64encode(stream.getvalue()).decode(),
+        "jpeg": base64.b64encode(thumbnail(read_picture(row, sources, None))).decode(),
         "id": row.id,
         "truth": truth,
         "prediction": row.prediction,

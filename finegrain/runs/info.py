@@ -8,6 +8,7 @@ class ScoreInfo(TypedDict, total=False):
     """Its settings, with the digest of its code where that can change."""
     used: dict[str, Any]
     """Its settings after tuning."""
+    catalogue: str
     part: str
     covered: int
     memory: int
@@ -31,10 +32,15 @@ class RunInfo(TypedDict, total=False):
     fingerprint: str
     draw: int
     seed: int
+    plugins: dict[str, str]
+    """The file that each name of a user's own came from."""
     method: str
     backbone: str
     pretrained: bool
     precision: str
+    inference: str
+    weights: str
+    """Differs each time that they are trained."""
     outliers: dict[str, Any] | None
     chose_on_val: bool
     chosen_epoch: int

@@ -21,7 +21,7 @@ from finegrain.splits.manifest import Split
 
 WEIGHTS, OUTPUTS, RECIPE, HISTORY = "model.safetensors", "outputs.safetensors", "recipe.yaml", "history.csv"
 SCORES_FILE, PREDICTIONS, VERDICTS_FILE = "scores.parquet", "predictions.parquet", "verdicts.parquet"
-METRICS = "metrics.csv"
+METRICS, DOUBTFUL = "metrics.csv", "doubtful_labels.csv"
 _TIED_SHARE = 0.1
 
 
@@ -70,7 +70,7 @@ class Run(os.PathLike[str]):
     def discard_evaluation(self) -> None:
         """For new weights or other images. Files of format 1 cannot say for themselves that they are stale."""
         self.update(finished=False)
-        for name in (OUTPUTS, SCORES_FILE, PREDICTIONS, VERDICTS_FILE, METRICS):
+        for name in (OUTPUTS, SCORES_FILE, PREDICTIONS, VERDICTS_FILE, METRICS, DOUBTFUL):
             (self.folder / name).unlink(missing_ok=True)
 
     def note_text(self, name: str) -> None:
@@ -97,7 +97,7 @@ class Run(os.PathLike[str]):
         """The files that this kind of run has, and that are missing or cut."""
         names = [SCORES_FILE, METRICS, *[OUTPUTS, PREDICTIONS] * ("scores" in self.info)]
         names += [WEIGHTS, RECIPE] * ("backbone" in self.info) + [VERDICTS_FILE] * bool(self.info.get("detector"))
-        names += [HISTORY] * ("chosen_epoch" in self.info)
+        names += [HISTORY] * ("chosen_epoch" in self.info) + [DOUBTFUL] * ("precision" in self.info.get("detector", {}))
         return [name for name in names if not self.is_whole(name)]
 
     def require(self, *names: str) -> None:

@@ -11,4 +11,12 @@ def is_main_process() -> bool:
 def usable_cores() -> int:
     """This process's share of the cores that its job may use."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    # Slurm's own tasks each have their cores already. Those that a launcher starts within one task share them.
+    if "SLURM_LOCALID" in os.environ and "TORCHELASTIC_RUN_ID" not in os.environ:
+        own = os.environ.get("SLURM_CPUS_PER_TASK", "")
+        if own.isdecimal():
+            return min(cores, int(own))
+        if cores * processes <= int(os.environ.get("SLURM_CPUS_ON_NODE", 0)):
+            return cores
+    return max(1, cores // processes)

@@ -19,6 +19,8 @@ CACHE_PARTS = {
     "prints": "thumbnails, for the audit",
     "inits": "models that other runs start from",
     "datasets": "copies of Parquet sources, and what load_dataset gives",
+    "batches": "the finished parts of a `predict` or `discover` that was cut short",
+    "engines": "backbones compiled for int8",
     "locks": "empty files that keep processes apart",
 }
 

@@ -8,6 +8,8 @@ from finegrain.config.registry import Registry
 from finegrain.runs.comparisons import LABEL_COLUMNS
 from finegrain.runtime.errors import InputError
 from finegrain.scores import (
+    class_names,
+    combined,
     distance_aware,
     gaussian,
     geometry,
@@ -35,6 +37,9 @@ SCORES = Registry[Score](
     gaussian.RelativeMahalanobis,
     gaussian.MahalanobisPlusPlus,
     gaussian.Discriminant,
+    gaussian.RelativeDiscriminant,
+    class_names.ClassNames,
+    combined.Combined,
     neighbours.NearestNeighbour,
     neighbours.NNGuide,
     geometry.VirtualLogit,

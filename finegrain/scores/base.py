@@ -1,7 +1,7 @@
 """What an OOD score is. Higher always means more unusual."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, ClassVar, Self
@@ -15,6 +15,7 @@ from finegrain.config.settings import Settings
 from finegrain.models.network import Network
 from finegrain.models.outputs import Outputs
 from finegrain.runtime.errors import suggest
+from finegrain.scores.fit_data import FitData
 
 State = dict[str, Tensor]
 """What a score has learnt. Tensors alone, so that any score can be saved and exported."""
@@ -28,23 +29,9 @@ NEEDS = {
     "subtasks": "Split-Ensemble's subtasks",
     "variance": "the variance of an SNGP head",
     "kernels": "the kernels of a DUQ head",
-    "model": "the model itself",
+    "model": "the model itself, and pictures to run it on",
+    "text": "a frozen backbone with a text tower, such as SigLIP or CLIP, and the read-out `class`",
 }
-
-
-@dataclass(frozen=True)
-class FitData:
-    """What a score may learn from: known images alone, unaugmented, in float64."""
-
-    train: Outputs
-    train_labels: Tensor
-    val: Outputs
-    val_labels: Tensor
-    classes: Sequence[Lineage]
-    head: State
-    """`weight` and `bias`, if the logits are linear in the features."""
-    model: Callable[[int], tuple[Network, Iterator[Tensor]]] | None = None
-    """The network, and batches of up to so many training images."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +44,8 @@ class ModelCapabilities:
     is_multi_label: bool
     parameters: Callable[[], dict[str, int]]
     """The size of each parameter."""
+    classes: Sequence[Lineage] = ()
+    levels: Sequence[str] = ()
 
 
 class Score(Settings):
@@ -100,6 +89,18 @@ class Score(Settings):
     def revision(self) -> str | None:
         """Changes when something beside the settings makes stored values stale, such as a correction."""
         return None
+
+    def parts(self) -> list["Score"]:
+        """The scores that this one consists of."""
+        return [self]
+
+    def linked(self, others: Mapping[str, "Score"]) -> "Score":
+        """With the settings of the `others` that it only names."""
+        return self
+
+    def located(self, find: Callable[[str], str]) -> "Score":
+        """With each file that it names put through `find`."""
+        return self
 
     def fit(self, known: FitData) -> State:
         return {}

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from finegrain.compute.large_tensors import chunks
 from finegrain.measures.detection import detection_metrics
 from finegrain.measures.intervals import Floats
 from finegrain.models.network import Network
 from finegrain.models.outputs import Outputs
-from finegrain.scores.base import FitData, ModelScore, Score, State
+from finegrain.scores.base import ModelScore, Score, State
+from finegrain.scores.fit_data import FitData
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,7 @@ class Fitted:
 
     def __call__(self, outputs: Outputs) -> Tensor:
         with torch.no_grad():
-            parts = (outputs.rows(rows, torch.float64) for rows in chunks(len(next(iter(outputs.values())))))
-            return torch.cat([self.score.compute(part, self.state).double() for part in parts])
+            return torch.cat([self.score.compute(part, self.state).double() for part in outputs.parts()])
 
     def inputs(self, network: Network, images: Tensor) -> Outputs | None:
         """What a score that runs the model reads in place of the model's outputs."""

@@ -4,13 +4,16 @@ from typing import Annotated
 
 import torch
 from pydantic import Field
+from scipy.linalg.lapack import dpotrf, dtrtri
 from torch import Tensor
 
+from finegrain.models.moments import Moments
 from finegrain.models.outputs import MAX_WIDTH, Outputs
-from finegrain.models.standardise import unit_scale
-from finegrain.scores.base import FitData, ModelCapabilities, Score, State, unit_length
+from finegrain.scores.base import ModelCapabilities, Score, State, unit_length
+from finegrain.scores.fit_data import FitData
 
 Shrinkage = Annotated[float, Field(ge=0, le=1)]
+SHRINKAGE = 0.2
 
 
 def too_wide_for_covariance(capabilities: ModelCapabilities) -> str | None:
@@ -26,24 +29,52 @@ def class_means(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return means, features - means[index]
 
 
-def whitening(residuals: Tensor, shrinkage: float | None) -> Tensor:
+def whitening(covariance: Tensor, count: int, shrinkage: float | None) -> Tensor:
     """A matrix A with A Aᵀ the pseudo-inverse of the covariance, shrunk towards a sphere of the same size."""
-    count, width = residuals.shape
-    variances, directions = torch.linalg.eigh(residuals.T @ residuals / count)
-    size = variances.mean()
+    width, size = len(covariance), covariance.diagonal().mean()
     if shrinkage is None:  # Oracle approximating shrinkage: Chen et al., 2010, arXiv:0907.4698.
-        power = variances.square().sum() / width**2
+        power = covariance.square().sum() / width**2
         excess = (count + 1) * (power - size**2 / width)
         shrinkage = min(1.0, float((power + size**2) / excess)) if excess > 0 else 1.0
-    variances = (1 - shrinkage) * variances + shrinkage * size
-    kept = variances > variances.max() * width * torch.finfo(variances.dtype).eps
+    shrunk = (1 - shrinkage) * covariance
+    shrunk.diagonal().add_(shrinkage * size)
+    if shrinkage > 1e-6 and size > 0:  # Many times as fast as the eigenvectors.
+        factor, failed = dpotrf(shrunk.numpy())
+        if not failed:
+            return torch.from_numpy(dtrtri(factor)[0]).contiguous()
+    variances, directions = torch.linalg.eigh(shrunk)
+    kept = variances > variances.max().clamp_min(0) * width * 100 * torch.finfo(variances.dtype).eps
     return directions[:, kept] / variances[kept].sqrt()
 
 
-def nearest_mean(features: Tensor, state: State) -> Tensor:
-    points, means = (features - state["centre"]) @ state["transform"], state["means"]
-    distances = points.square().sum(dim=1, keepdim=True) - 2 * points @ means.T + means.square().sum(dim=1)
-    return distances.amin(dim=1).clamp_min(0)
+def discriminant(moments: Moments, is_balanced: bool, shrinkage: float | None = SHRINKAGE) -> State:
+    """The map onto the span of the whitened class means, and those means in it."""
+    if shrinkage not in moments.fits:
+        scale = moments.scale(is_balanced)
+        whiten = scale.unsqueeze(1) * whitening(moments.within * scale.outer(scale), moments.count, shrinkage)
+        means = moments.class_means @ whiten
+        if len(means) <= means.shape[1]:
+            span = torch.linalg.svd((means - means.mean(dim=0)).T, full_matrices=False).U[:, : len(means) - 1]
+            whiten, means = whiten @ span, means @ span
+        moments.fits[shrinkage] = {"centre": moments.mean, "transform": whiten, "means": means}
+    return dict(moments.fits[shrinkage])
+
+
+def with_background(moments: Moments, state: State) -> State:
+    """Adds the map that whitens all the projected images as one Gaussian."""
+    return state | {"background": whitening(state["transform"].T @ moments.covariance @ state["transform"], 0, 0)}
+
+
+def projected(features: Tensor, state: State) -> Tensor:
+    return (features - state["centre"]) @ state["transform"]
+
+
+def squared_distances(points: Tensor, means: Tensor) -> Tensor:
+    return torch.addmm(means.square().sum(dim=1), points, means.T, alpha=-2) + points.square().sum(dim=1, keepdim=True)
+
+
+def nearest_mean(points: Tensor, state: State) -> Tensor:
+    return squared_distances(points, state["means"]).amin(dim=1).clamp_min(0)
 
 
 class Mahalanobis(Score):
@@ -57,17 +88,16 @@ class Mahalanobis(Score):
     def refusal(self, capabilities: ModelCapabilities) -> str | None:
         return too_wide_for_covariance(capabilities) or super().refusal(capabilities)
 
-    def embed(self, outputs: Outputs) -> Tensor:
-        return outputs.features
+    def moments(self, known: FitData) -> Moments:
+        return known.moments
 
     def fit(self, known: FitData) -> State:
-        features = self.embed(known.train)
-        means, residuals = class_means(features, known.train_labels)
-        centre, transform = features.mean(dim=0), whitening(residuals, self.shrinkage)
-        return {"centre": centre, "transform": transform, "means": (means - centre) @ transform}
+        moments = self.moments(known)
+        transform = whitening(moments.within, moments.count, self.shrinkage)
+        return {"centre": moments.mean, "transform": transform, "means": moments.class_means @ transform}
 
     def compute(self, outputs: Outputs, state: State) -> Tensor:
-        return nearest_mean(self.embed(outputs), state)
+        return nearest_mean(projected(outputs.features, state), state)
 
 
 class MahalanobisPlusPlus(Mahalanobis):
@@ -75,8 +105,11 @@ class MahalanobisPlusPlus(Mahalanobis):
 
     name: str = "mahalanobis_pp"
 
-    def embed(self, outputs: Outputs) -> Tensor:
-        return unit_length(outputs.features)
+    def moments(self, known: FitData) -> Moments:
+        return Moments.of(unit_length(known.train.features), known.train_labels, int(known.labels.max()) + 1)
+
+    def compute(self, outputs: Outputs, state: State) -> Tensor:
+        return nearest_mean(projected(unit_length(outputs.features), state), state)
 
 
 class RelativeMahalanobis(Mahalanobis):
@@ -85,8 +118,8 @@ class RelativeMahalanobis(Mahalanobis):
     name: str = "relative_mahalanobis"
 
     def fit(self, known: FitData) -> State:
-        state = super().fit(known)
-        return state | {"background": whitening(known.train.features - state["centre"], self.shrinkage)}
+        background = whitening(known.moments.covariance, known.moments.count, self.shrinkage)
+        return super().fit(known) | {"background": background}
 
     def compute(self, outputs: Outputs, state: State) -> Tensor:
         background = ((outputs.features - state["centre"]) @ state["background"]).square().sum(dim=1)
@@ -97,17 +130,23 @@ class Discriminant(Mahalanobis):
     """Mahalanobis within the span of the class means, which leaves out pose and background."""
 
     name: str = "discriminant"
-    shrinkage: Shrinkage | None = 0.2
+    shrinkage: Shrinkage | None = SHRINKAGE
 
     def revision(self) -> str | None:
         return "2"
 
     def fit(self, known: FitData) -> State:
-        features = known.train.features
-        centre, std = features.mean(dim=0), features.std(dim=0, correction=0)
-        scale = unit_scale(std)
-        means, residuals = class_means((features - centre) * scale, known.train_labels)
-        whiten = whitening(residuals, self.shrinkage)
-        whitened = means @ whiten
-        span = torch.linalg.svd(whitened - whitened.mean(dim=0), full_matrices=False).Vh[: len(means) - 1].T
-        return {"centre": centre, "transform": scale.unsqueeze(1) * whiten @ span, "means": whitened @ span}
+        return discriminant(known.moments, known.is_balanced, self.shrinkage)
+
+
+class RelativeDiscriminant(Discriminant):
+    """Less the distance under one Gaussian in that span, which removes what is merely far from the centre."""
+
+    name: str = "relative_discriminant"
+
+    def fit(self, known: FitData) -> State:
+        return with_background(known.moments, super().fit(known))
+
+    def compute(self, outputs: Outputs, state: State) -> Tensor:
+        points = projected(outputs.features, state)
+        return nearest_mean(points, state) - (points @ state["background"]).square().sum(dim=1)

@@ -5,7 +5,8 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from finegrain.models.outputs import Outputs
-from finegrain.scores.base import FitData, ModelCapabilities, Score, State, head_logits
+from finegrain.scores.base import ModelCapabilities, Score, State, head_logits
+from finegrain.scores.fit_data import FitData
 from finegrain.scores.gaussian import too_wide_for_covariance
 
 

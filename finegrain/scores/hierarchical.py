@@ -8,7 +8,8 @@ from torch import Tensor
 
 from finegrain.config.lineage import Lineage
 from finegrain.models.outputs import Outputs
-from finegrain.scores.base import FitData, Score, State
+from finegrain.scores.base import Score, State
+from finegrain.scores.fit_data import FitData
 
 
 def node_numbers(classes: Sequence[Lineage]) -> Tensor:
@@ -22,8 +23,8 @@ def node_numbers(classes: Sequence[Lineage]) -> Tensor:
 
 def mass_off_path(logits: Tensor, nodes: Tensor) -> Tensor:
     """Images x levels: 1 - the path probability of the predicted class's ancestor at each level."""
-    elsewhere = nodes.unsqueeze(0) != nodes[logits.argmax(dim=1)].unsqueeze(1)
-    return (logits.softmax(dim=1).unsqueeze(2) * elsewhere).sum(dim=1)
+    probabilities, best = logits.softmax(dim=1), logits.argmax(dim=1)
+    return torch.stack([(probabilities * (own != own[best].unsqueeze(1))).sum(dim=1) for own in nodes.T], dim=1)
 
 
 class PathProbability(Score):
@@ -53,8 +54,8 @@ class PathProbability(Score):
         inside = torch.ones_like(probabilities, dtype=torch.bool)
         entropies, forks = [], []
         for level in range(nodes.shape[1]):
-            membership = (nodes[:, level, None] == torch.arange(len(nodes))).to(logits.dtype)
-            children = (probabilities * inside) @ membership
+            owners = nodes[:, level].expand_as(probabilities)
+            children = torch.zeros_like(probabilities).scatter_add(1, owners, probabilities * inside)
             children = children / children.sum(dim=1, keepdim=True)
             entropies.append(-(children * children.clamp_min(1e-30).log()).sum(dim=1))
             on_path = nodes[:, level] == path[:, level, None]

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from finegrain.compute.large_tensors import in_chunks
 from finegrain.models.outputs import Outputs
-from finegrain.scores.base import FitData, ModelCapabilities, Score, State, unit_length
+from finegrain.scores.base import ModelCapabilities, Score, State, unit_length
+from finegrain.scores.fit_data import FitData
 
 _BANK_ROWS = 8192
 

@@ -9,7 +9,8 @@ from pydantic import Field
 from torch import Tensor
 
 from finegrain.models.outputs import Outputs
-from finegrain.scores.base import FitData, Score, State, head_logits
+from finegrain.scores.base import Score, State, head_logits
+from finegrain.scores.fit_data import FitData
 
 Percentile = Annotated[float, Field(gt=0, lt=100)]
 

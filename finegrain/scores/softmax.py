@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from finegrain.models.outputs import Outputs
-from finegrain.scores.base import FitData, Score, State, is_largest
+from finegrain.scores.base import Score, State, is_largest
+from finegrain.scores.fit_data import FitData
 
 
 def odds_against(logits: Tensor) -> Tensor:

@@ -22,3 +22,8 @@ SOURCES = Registry[Source](
 )
 
 AnySource = Annotated[SerializeAsAny[Source], BeforeValidator(SOURCES.parse)]
+
+
+def register_source(source: type[Source]) -> type[Source]:
+    """A class decorator that lets hierarchies use a `Source` by its kind."""
+    return SOURCES.register(source)

@@ -6,11 +6,16 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 from unicodedata import normalize
 
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import field_validator
+
 from finegrain.config.lineage import Lineage
 from finegrain.config.settings import Settings
-from finegrain.files.pictures import Box
+from finegrain.files.pictures import Box, Size, ValueRange, decode
+from finegrain.files.rows import ArrayRows
 from finegrain.runtime.errors import InputError
-from finegrain.runtime.hashing import digest_bytes, file_stamp
+from finegrain.runtime.hashing import digest, digest_bytes, file_stamp
 
 PARTITION_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -35,12 +40,23 @@ class Record(NamedTuple):
 
 class Source(Settings):
     kind: str
+    value_range: tuple[float, float] | None = None
+    """The values of 16-bit pictures that become black and white. By default, a split measures them."""
 
     levels: ClassVar[tuple[str, ...]] = ()
     """The levels that the layout itself names."""
     is_synthetic: ClassVar[bool] = False
+    has_vectors: ClassVar[bool] = False
+    """Whether it holds embeddings in place of pictures."""
     banner: ClassVar[int] = 0
     """Rows of pixels at the foot of each image that no model may see."""
+
+    @field_validator("value_range")
+    @classmethod
+    def _rising(cls, ends: ValueRange | None) -> ValueRange | None:
+        if ends and ends[0] >= ends[1]:
+            raise ValueError("write the lowest value and then the highest, as in [0, 4095].")
+        return ends
 
     def __getstate__(self) -> dict[str, Any]:
         """A source goes to a Slurm job without the images that it has opened."""
@@ -59,13 +75,22 @@ class Source(Settings):
     def stamp(self, path: str) -> str:
         """A cheap text that changes whenever the image does. Raises OSError for a missing one."""
 
+    def vectors_of(self, paths: Sequence[str]) -> ArrayRows:
+        raise NotImplementedError
+
     def attribute_records(self, at: str) -> tuple[list[str], list[Record]]:
         """The names of the attributes, and every image with those that it has."""
         raise InputError(f"{at}: a {self.kind} source has no attributes. Use a celeba or a table source.")
 
     def digest(self, path: str, content: bytes) -> str:
-        """The image's identity on any machine."""
-        return digest_bytes(content)
+        """The identity of the image's pixels on any machine."""
+        is_stretched = self.value_range not in (None, (0, 65535))
+        return digest(digest_bytes(content), self.value_range) if is_stretched else digest_bytes(content)
+
+    def pixels(
+        self, content: bytes, size: Size | None, box: Box | None = None, draft: bool = True
+    ) -> NDArray[np.uint8]:
+        return decode(content, size, box, self.banner, draft, self.value_range)
 
     def locate(self, path: str) -> str:
         """The image, as a message names it."""

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from finegrain.files.pictures import find_pictures
+from finegrain.files.finding import find_pictures
 from finegrain.files.text import clean_name
 from finegrain.runtime.errors import InputError, listed
 from finegrain.sources.base import PARTITION_NAMES, FileSource, Record

@@ -10,7 +10,8 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import ElementTree
 
 from finegrain.config.lineage import Lineage
-from finegrain.files.pictures import SUFFIXES, Box
+from finegrain.files.finding import SUFFIXES
+from finegrain.files.pictures import Box
 from finegrain.files.text import read_text
 from finegrain.runtime.errors import Faults, InputError, suggest
 from finegrain.sources.base import pixel_box

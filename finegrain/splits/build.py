@@ -1,7 +1,7 @@
 """From a hierarchy to a split."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -44,14 +44,14 @@ def survey(file: HierarchyFile, download: bool, faults: Faults) -> Survey:
     """Faults that leave the rest checkable are added to `faults`; the others are raised."""
     hierarchy, document = file.hierarchy, file.document
     others: list[tuple[str, Record]] = []
-    prints = []
+    prints, sources = [], {}
     for name, source in hierarchy.sources().items():
         if download:
             source.download()
         if name:
             with faults.collect():
                 at = document.at("true_ood", name)
-                found, found_prints = inspect(source, source.records([]), at, faults)
+                sources[name], found, found_prints = inspect(source, source.records([]), at, faults)
                 others += [(name, record._replace(id=f"{name}/{record.id}", group="")) for record in found]
                 prints.append(found_prints)
 
@@ -73,7 +73,9 @@ def survey(file: HierarchyFile, download: bool, faults: Faults) -> Survey:
     records = [
         record._replace(dropped="excluded class") if record.lineage in excluded else record for record in records
     ]
-    records, main_prints = inspect(hierarchy.source, records, document.at("source"), faults)
+    source, records, main_prints = inspect(hierarchy.source, records, document.at("source"), faults)
+    hierarchy = hierarchy.model_copy(update={"source": source, "true_ood": hierarchy.true_ood | sources})
+    file = replace(file, hierarchy=hierarchy)
     usable = {record.id: record for record in assign_partitions([r for r in records if not r.dropped], hierarchy)}
     if not usable:
         raise InputError(f"{document.at('source')}: none of its {len(records):,} images can be used. Check `root`.")

@@ -9,15 +9,19 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from finegrain.files.array_cache import cached_rows
-from finegrain.files.pictures import Box, PictureError, decode, in_threads
+from finegrain.files.pictures import Box, PictureError, decode, used_range
 from finegrain.runtime.errors import Faults
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.paths import cache_folder
+from finegrain.runtime.progress import log
+from finegrain.runtime.threads import in_threads
 from finegrain.sources.base import Record, Source
 
 THUMBNAIL = 16
 _FAULTS_SHOWN = 20
-_PRINT = np.dtype([("digest", "S32"), ("problem", "S160"), ("views", np.uint8, (2, THUMBNAIL, THUMBNAIL, 3))])
+_PRINT = np.dtype(
+    [("digest", "S32"), ("problem", "S160"), ("views", np.uint8, (2, THUMBNAIL, THUMBNAIL, 3)), ("range", "f4", 2)]
+)
 
 
 @dataclass
@@ -41,14 +45,17 @@ class Prints:
         return Prints([key for part in parts for key in part.digests], np.concatenate([part.views for part in parts]))
 
 
-def inspect(source: Source, records: Sequence[Record], at: str, faults: Faults) -> tuple[list[Record], Prints]:
-    """The records, with unusable ones marked as dropped, and their prints. Those not skipped are faults."""
+def inspect(source: Source, records: Sequence[Record], at: str, faults: Faults) -> tuple[Source, list[Record], Prints]:
+    """The source with its `value_range` settled, the records with unusable ones marked as dropped, and their prints.
+
+    Unusable ones that the source does not skip are faults.
+    """
     problems: dict[Literal["missing", "broken"], dict[int, str]] = {"missing": {}, "broken": {}}
     keys: dict[int, str] = {}
     for index, record in enumerate(records):
         if not record.dropped:
             try:
-                keys[index] = digest(source.stamp(record.path), record.box, source.banner)
+                keys[index] = digest(source.stamp(record.path), record.box, source.banner, source.value_range)
             except (OSError, ValueError):
                 problems["missing"][index] = "the image is missing"
     present = list(keys)
@@ -60,6 +67,16 @@ def inspect(source: Source, records: Sequence[Record], at: str, faults: Faults) 
     prints = np.zeros(len(records), _PRINT)
     for position, index in enumerate(present):
         prints[index] = rows[position]
+    deep = prints["range"][prints["range"][:, 1] > 0]
+    if len(deep) and not source.value_range and 0 < deep.max() - deep.min() < 2**15:
+        return inspect(
+            source.model_copy(update={"value_range": (float(deep.min()), float(deep.max()))}), records, at, faults
+        )
+    if len(deep):
+        ends = source.value_range or (0, 65535)
+        log.warning(
+            "%s: 16-bit pictures are read with %g as black and %g as white. `value_range` sets that.", at, *ends
+        )
     for index in np.flatnonzero(prints["problem"] != b"").tolist():
         problems["broken"][index] = f"the image is broken ({prints['problem'][index].decode(errors='ignore')})"
 
@@ -73,7 +90,7 @@ def inspect(source: Source, records: Sequence[Record], at: str, faults: Faults) 
                 *shown[:_FAULTS_SHOWN],
                 f"{at}: {len(found):,} {problem} image(s). Restore them, or add `{problem}: skip` to this source.",
             )
-    return marked, Prints([key.decode() for key in prints["digest"]], prints["views"])
+    return source, marked, Prints([key.decode() for key in prints["digest"]], prints["views"])
 
 
 def _print(source: Source, record: Record) -> NDArray[Any]:
@@ -81,9 +98,10 @@ def _print(source: Source, record: Record) -> NDArray[Any]:
     try:
         content = source.read(record.path)
         result["digest"] = source.digest(record.path, content)
-        result["views"][:] = _thumbnail(decode(content, (4 * THUMBNAIL,) * 2))
+        result["views"][:] = _thumbnail(decode(content, (4 * THUMBNAIL,) * 2, value_range=source.value_range))
+        result["range"] = used_range(content) or 0
         if record.box or source.banner:  # A crop falls on whole pixels, so it needs finer ones.
-            result["views"][1] = _thumbnail(decode(content, (16 * THUMBNAIL,) * 2, record.box, source.banner))
+            result["views"][1] = _thumbnail(source.pixels(content, (16 * THUMBNAIL,) * 2, record.box))
     except (PictureError, OSError) as error:
         result["problem"] = (str(error) or type(error).__name__).encode(errors="replace")
     return result

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from finegrain.config.lineage import Lineage, path_of
@@ -23,7 +24,7 @@ def labelled_records(file: HierarchyFile, faults: Faults) -> tuple[list[Record],
     if not classes:
         raise InputError(f"{document.at('source')}: it holds no labelled image. Check `root` and the labels.")
     _check_spellings(classes, document, faults)
-    written = dict(_walk(hierarchy.tree, (), ("tree",), len(levels), document)) if hierarchy.tree else {}
+    written = written_tree(replace(document, data={"tree": hierarchy.tree}), len(levels)) if hierarchy.tree else {}
     depths = {len(lineage) for lineage in classes}
     if depths == {len(levels)}:
         _check_written(written, Tree(classes, levels), document, faults)
@@ -38,6 +39,10 @@ def labelled_records(file: HierarchyFile, faults: Faults) -> tuple[list[Record],
         )
     records = [record._replace(lineage=cleaned.get(record.lineage, ())) for record in records]
     return records, Tree(cleaned.values(), levels)
+
+
+def written_tree(document: Document, depth: int) -> dict[Lineage, Keys]:
+    return dict(_walk(document.data["tree"], (), ("tree",), depth, document))
 
 
 def _walk(branch: Any, node: Lineage, keys: Keys, depth: int, document: Document) -> Iterator[tuple[Lineage, Keys]]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from finegrain.config.lineage import Lineage
 from finegrain.config.settings import validate
 from finegrain.files.folders import read_info, write_info
-from finegrain.files.pictures import Box, PictureError, Size, decode
+from finegrain.files.pictures import Box, PictureError, Size
 from finegrain.files.tables import read_frame, write_csv, write_frame
 from finegrain.files.yaml import read_document, write_document
 from finegrain.runtime.atomic import atomic_path
@@ -45,7 +45,7 @@ def read_picture(row: Any, sources: Mapping[str, Source], size: Size | None, dra
         content = source.read(row.path)
         if source.digest(row.path, content) != row.digest:
             raise PictureError("it changed after the split was made")
-        return decode(content, size, row.box, source.banner, draft)
+        return source.pixels(content, size, row.box, draft)
     except (PictureError, OSError) as error:
         raise InputError(
             f"{source.locate(row.path)}: cannot be used ({error}). If the data has moved, pass its folder as --data. "
@@ -105,6 +105,11 @@ class Split:
         index = {} if self.is_multi_label else {lineage: position for position, lineage in enumerate(self.classes)}
         rows = zip(self.manifest.lineage, self.manifest.role, strict=True)
         return [index.get(lineage, -1) if role == "known" else -1 for lineage, role in rows]
+
+    def group_numbers(self) -> NDArray[np.intp]:
+        """For each row. An image with no group is its own."""
+        numbers, _ = pd.factorize(self.manifest.group.mask(self.manifest.group == ""))
+        return pd.factorize(np.where(numbers < 0, -1 - np.arange(len(numbers)), numbers))[0]
 
     def targets(self) -> NDArray[np.bool_]:
         """Rows x classes: which of them each image has."""

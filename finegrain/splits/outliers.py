@@ -12,7 +12,7 @@ from finegrain.files.yaml import Document
 from finegrain.runtime.errors import Faults, InputError, listed, suggest
 from finegrain.runtime.hashing import digest
 from finegrain.sources import AnySource
-from finegrain.sources.base import Record
+from finegrain.sources.base import Record, Source
 from finegrain.sources.imagenet_lists import CLASS_LISTS, class_keys
 from finegrain.splits.build import Survey
 from finegrain.splits.duplicates import find_copies
@@ -40,6 +40,7 @@ class Outliers(Settings):
 
 @dataclass
 class Pool:
+    source: Source
     images: pd.DataFrame
     """What finds each outlier's pixels, in the manifest's columns."""
     dropped: dict[str, int]
@@ -56,7 +57,7 @@ class Pool:
         return f"Outliers: {len(self.images):,} kept + {sum(self.dropped.values()):,} dropped" + "".join(drops)
 
 
-def read_outliers(outliers: Outliers, document: Document, download: bool) -> tuple[list[Record], Prints]:
+def read_outliers(outliers: Outliers, document: Document, download: bool) -> tuple[Source, list[Record], Prints]:
     """The pool's records, with those of excluded classes marked as dropped."""
     if download:
         outliers.source.download()
@@ -83,7 +84,7 @@ def read_outliers(outliers: Outliers, document: Document, download: bool) -> tup
     return inspected
 
 
-def build_pool(records: list[Record], prints: Prints, split: Split, found: Survey, at: str) -> Pool:
+def build_pool(source: Source, records: list[Record], prints: Prints, split: Split, found: Survey, at: str) -> Pool:
     usable = [index for index, record in enumerate(records) if not record.dropped]
     evaluated = split.manifest.set != "train"
     copies = find_copies(prints[usable], found.prints_of(split, evaluated), split.hierarchy.duplicates == "near")
@@ -111,6 +112,7 @@ def build_pool(records: list[Record], prints: Prints, split: Split, found: Surve
             )
     images = [("", records[index].path, records[index].box, prints.digests[index]) for index in kept]
     return Pool(
+        source,
         pd.DataFrame(images, columns=["origin", "path", "box", "digest"]),
         dict(dropped),
         warnings,

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from finegrain.files.pictures import in_threads
 from finegrain.runtime.errors import InputError, listed
 from finegrain.runtime.paths import PathLike, data_folder
+from finegrain.runtime.threads import in_threads
 from finegrain.sources.base import Source
 from finegrain.splits.manifest import Split
 

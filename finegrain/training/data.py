@@ -22,6 +22,8 @@ from finegrain.sources.base import Source
 from finegrain.splits.manifest import Split
 from finegrain.training.settings import TrainSettings
 
+_LOGITS_AT_ONCE = 5_000_000
+
 
 @dataclass(frozen=True)
 class TrainingJob:
@@ -33,6 +35,15 @@ class TrainingJob:
     method: Method
     settings: TrainSettings
     seed: int
+
+    @property
+    def batch_size(self) -> int:
+        """A head that is fitted at once takes the images in as few parts as the memory allows."""
+        return (
+            max(2, _LOGITS_AT_ONCE // len(self.split.classes))
+            if self.settings.fits_at_once
+            else self.settings.batch_size
+        )
 
 
 def open_session(job: TrainingJob, network: Network) -> tuple[Session, int]:
@@ -58,7 +69,7 @@ def open_session(job: TrainingJob, network: Network) -> tuple[Session, int]:
         outliers=rows(job.outliers[0], {"": job.outliers[1]}) if job.outliers else None,
         outliers_per_image=job.method.outlier_ratio,
         augment=None if trunk else Augmenter(settings.augment, job.model.image_size),
-        batch_size=len(plain) if is_whole else settings.batch_size,
+        batch_size=job.batch_size,
         streams=job.method.streams,
         seed=job.seed,
         part=slice(None) if is_whole else slice(distributed.rank(), None, distributed.size()),

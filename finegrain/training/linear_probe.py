@@ -1,17 +1,19 @@
 """Fitting a head on fixed features to convergence, with no batches and no learning rate to choose."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 from torch.optim import LBFGS
 
-from finegrain.methods.base import Session
-from finegrain.models.network import Network
-from finegrain.training.data import TrainingJob
-from finegrain.training.optimizers import learning_rate
-from finegrain.training.steps import autocast
+from finegrain.compute.devices import seeded
+from finegrain.models.heads.linear import LinearHead
+
+_HISTORY_FLOATS = 50_000_000
 
 
 def weight_penalty(model: nn.Module, decay: float) -> torch.Tensor:
@@ -20,39 +22,34 @@ def weight_penalty(model: nn.Module, decay: float) -> torch.Tensor:
     return decay / 2 * torch.stack([weight.square().sum() for weight in weights]).sum()
 
 
-def fit_head(network: nn.Module, losses: Callable[[], dict[str, Tensor]], lr: float, decay: float) -> dict[str, Tensor]:
-    """One run of L-BFGS on `losses`, which must see all the data each time. Returns their last values."""
+def fit_head(
+    network: nn.Module, losses: Callable[[], Iterable[dict[str, Tensor]]], lr: float, decay: float
+) -> dict[str, Tensor]:
+    """One run of L-BFGS. `losses` gives named parts that add up to the loss on all the data. Returns their last sums."""
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    # The history takes twice its length in copies of the weights.
+    history = max(3, min(20, _HISTORY_FLOATS // (2 * sum(parameter.numel() for parameter in parameters))))
     optimizer = LBFGS(
-        parameters, lr, max_iter=1000, history_size=20, tolerance_grad=1e-5, line_search_fn="strong_wolfe"
+        parameters, lr, max_iter=1000, history_size=history, tolerance_grad=1e-5, line_search_fn="strong_wolfe"
     )
-    terms: dict[str, Tensor] = {}
+    terms: dict[str, Any] = defaultdict(int)
 
     def backward() -> Tensor:
         optimizer.zero_grad(set_to_none=True)
-        named = losses() | {"weight_decay": weight_penalty(network, decay)}
-        total = torch.stack([loss.float() for loss in named.values()]).sum()
-        total.backward()
-        terms.update({name: loss.detach() for name, loss in named.items()})
-        return total.detach()
+        terms.clear()
+        for named in chain(losses(), [{"weight_decay": weight_penalty(network, decay)}]):
+            torch.stack([loss.float() for loss in named.values()]).sum().backward()
+            for name, loss in named.items():
+                terms[name] += loss.detach()
+        return torch.stack([loss.float() for loss in terms.values()]).sum()
 
     optimizer.step(backward)
     return terms
 
 
-def fit_at_once(
-    job: TrainingJob, network: Network, session: Session, epoch: int, seed: tuple[int, ...]
-) -> dict[str, float]:
-    """An epoch's row of the history. Each process makes the same fit, on all the images."""
-    (batch,), settings = session.batches(epoch), job.settings
-
-    def losses() -> dict[str, Tensor]:
-        with autocast(settings, network):
-            return job.method.losses(network, batch, np.random.default_rng(seed))
-
-    lr = learning_rate(settings, epoch, settings.epochs)
-    found = fit_head(network.train(), losses, lr, settings.weight_decay)
-    network.constrain(is_first=False)
-    job.method.after_step(network, batch)
-    terms = {f"loss_{name}": loss.item() for name, loss in found.items()}
-    return {"epoch": epoch + 1, "lr": lr, "loss": sum(terms.values()), **terms}
+def logistic_head(features: Tensor, labels: Tensor, classes: int, decay: float) -> LinearHead:
+    with seeded(0), torch.enable_grad():
+        head = LinearHead(features.shape[1], classes)
+        head.standardise.fit(features)
+        fit_head(head, lambda: [{"known": cross_entropy(head(features), labels)}], 1.0, decay)
+    return head

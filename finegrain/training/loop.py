@@ -15,23 +15,26 @@ from torch.optim import Optimizer
 
 from finegrain.compute import distributed
 from finegrain.compute.devices import on_device, seeded
+from finegrain.compute.large_tensors import chunks
 from finegrain.compute.patching import replaced
 from finegrain.inference.passes import outputs_of
 from finegrain.methods.base import Session
 from finegrain.models.backbones.base import Backbone
+from finegrain.models.backbones.side_by_side import SideBySide
 from finegrain.models.build import Blueprint
 from finegrain.models.heads.linear import Classifier
 from finegrain.models.network import Network
 from finegrain.models.standardise import Standardise
 from finegrain.runtime.progress import log, progress
+from finegrain.training.at_once import fit_at_once
 from finegrain.training.checkpoints import Checkpoint
 from finegrain.training.data import TrainingJob, open_session
-from finegrain.training.linear_probe import fit_at_once
 from finegrain.training.optimizers import build_optimizer, learning_rate
 from finegrain.training.steps import take_step
 from finegrain.training.trackers import Record
 
 _BUILD, _EPOCH, _STEP, _FINISH = range(10, 14)
+_STANDARDISED_ON = 100_000
 
 
 def train_network(
@@ -91,8 +94,8 @@ def _set_up(job: TrainingJob, init: Classifier | None, state: Checkpoint) -> tup
         distributed.broadcast(network.state_dict().values())
         session, steps = open_session(job, network)
         if not state.history:
-            if network.frozen_trunk():
-                _standardise(network, session)
+            if trunk := network.frozen_trunk():
+                _standardise(network, trunk, session)
             network.constrain(is_first=True)
             job.method.start(network, session)
     return network, session, steps
@@ -141,17 +144,21 @@ def _require_finite(loss: float, checkpoint_path: Path, epoch: int) -> None:
         )
 
 
-def _standardise(network: Network, session: Session) -> None:
-    features = torch.cat(list(session.train.batches(network.device)))
+@torch.no_grad()
+def _standardise(network: Network, trunk: Backbone, session: Session) -> None:
+    some = session.train.subset(slice(None, None, math.ceil(len(session.train) / _STANDARDISED_ON)))
+    cached = torch.cat(list(some.batches(network.device)))
+    if isinstance(trunk, SideBySide):
+        trunk.balance(cached)
     for module in network.modules():
         if isinstance(module, Standardise) and not module.is_fixed:
-            module.fit(features)
+            module.fit(trunk(cached))
 
 
 def _validate(network: Network, session: Session) -> dict[str, float]:
-    logits = outputs_of(network, session.val, "Validating").logits
-    correct = network.task.decisions(logits, session.val_labels)["correct"]
-    return {
-        "val_accuracy": correct.double().mean().item(),
-        "val_loss": network.criterion(logits, session.val_labels).item(),
-    }
+    outputs, right, loss = outputs_of(network, session.val, "Validating"), [], 0.0
+    for rows in chunks(outputs.count, network.num_classes):
+        logits, labels = outputs.rows(rows).logits, session.val_labels[rows]
+        right.append(network.task.decisions(logits, labels)["correct"])
+        loss += network.criterion(logits, labels).item() * len(labels) / outputs.count
+    return {"val_accuracy": torch.cat(right).double().mean().item(), "val_loss": loss}

@@ -14,13 +14,14 @@ _OPTIMIZER_DEFAULTS: dict[str, dict[str, Any]] = {
     "sgd": {"lr": 0.01, "weight_decay": 5e-4},
     "adam": {"weight_decay": 0.0},
     "lbfgs": {"lr": 1.0, "weight_decay": 1e-3, "epochs": 1, "schedule": "constant", "checkpoint": "last"},
+    "lda": {"epochs": 1, "schedule": "constant", "checkpoint": "last"},
 }
 
 
 class TrainSettings(Settings):
     epochs: PositiveInt = 12
     batch_size: Annotated[int, Field(ge=2)] = 32
-    optimizer: Literal["adamw", "adam", "sgd", "lbfgs"] = "adamw"
+    optimizer: Literal["adamw", "adam", "sgd", "lbfgs", "lda"] = "adamw"
     lr: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.01
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
@@ -39,7 +40,7 @@ class TrainSettings(Settings):
     @property
     def fits_at_once(self) -> bool:
         """Whether the head is fitted on all the features together, and not in batches."""
-        return self.optimizer == "lbfgs"
+        return self.optimizer in ("lbfgs", "lda")
 
     def resolved(self, model: ModelSettings, method: Method, has_init: bool) -> Self:
         """With the defaults that depend on the rest of the recipe."""
@@ -57,7 +58,7 @@ class TrainSettings(Settings):
             defaults |= {"epochs": 4, "lr": 3e-4}
         elif not model.pretrained:
             defaults["warmup"] = 0.1
-        elif not model.backbone.removeprefix("timm/").startswith("resnet"):
+        elif not model.names[0].removeprefix("timm/").startswith("resnet"):
             defaults |= {"lr": 1e-4, "warmup": 0.1}  # A ResNet's rate would wipe out a pretrained transformer.
         defaults |= _OPTIMIZER_DEFAULTS.get((defaults | given).get("optimizer", ""), {})
         return self.model_copy(update=defaults | given)

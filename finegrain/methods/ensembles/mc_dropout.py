@@ -1,7 +1,8 @@
+import sys
 from typing import Annotated, Any
 
 import torch
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 from torch.nn.functional import dropout
 
@@ -38,15 +39,15 @@ class ChannelDropout(nn.Module):
 
 
 class DropoutClassifier(Network):
-    """Dropout after each trained stage of the backbone, and before the head."""
+    """Dropout before the head, and before so many of the backbone's last stages."""
 
-    def __init__(self, classifier: Classifier, rate: float, passes: int) -> None:
+    def __init__(self, classifier: Classifier, rate: float, passes: int, stages: int) -> None:
         super().__init__()
         self.num_classes, self.passes = classifier.num_classes, passes
         self.backbone, self.head = classifier.backbone, classifier.head
         self.last = ChannelDropout(self.backbone.width, rate, passes)
         self.inner = nn.ModuleList()
-        for stage, channels in _trained_stages(self.backbone)[:-1]:
+        for stage, channels in _trained_stages(self.backbone)[-stages - 1 : -1]:
             self.inner.append(layer := ChannelDropout(channels, rate, passes))
             stage.register_forward_hook(layer.after)
         self.takes_features = not self.inner
@@ -65,6 +66,9 @@ class DropoutClassifier(Network):
             "features": torch.stack(features).mean(dim=0),
             "members": members,
         }
+
+    def architecture(self) -> dict[str, Any]:
+        return super().architecture() | {"dropout_stages": len(self.inner)}
 
     def linear_map(self) -> tuple[Tensor, Tensor]:
         """Of the logits with the last dropout off."""
@@ -87,10 +91,14 @@ class MonteCarloDropout(Baseline):
     name: str = "mc_dropout"
     rate: Annotated[float, Field(ge=0, lt=1)] = 0.1
     passes: Annotated[int, Field(ge=2)] = 10
+    stages: NonNegativeInt = 1
+    """How many of the last stages have dropout before them. Earlier ones have too few channels to spare any."""
 
     default_scores = ("msp", "entropy", "mutual_information")
     heads = ("linear",)
     is_convex_on_features = False
 
     def build(self, blueprint: Blueprint) -> DropoutClassifier:
-        return DropoutClassifier(blueprint.classifier(), self.rate, self.passes)
+        # Format 1 has dropout after every stage.
+        stages = blueprint.stored.get("dropout_stages", sys.maxsize) if blueprint.stored else self.stages
+        return DropoutClassifier(blueprint.classifier(), self.rate, self.passes, stages)

@@ -18,7 +18,7 @@ from finegrain.inference.passes import outputs_of
 from finegrain.methods.base import Method, Session
 from finegrain.methods.split_ensemble.grouping import Groups, at_random, by_features, by_tree, from_lists
 from finegrain.methods.split_ensemble.network import BranchedNetwork, layers_from, residual_blocks
-from finegrain.methods.split_ensemble.search import flops_of, prune, split_branches
+from finegrain.methods.split_ensemble.search import flops_of, prune, refresh_statistics, split_branches
 from finegrain.models.build import Blueprint
 from finegrain.models.cost import count_flops
 from finegrain.models.outputs import Outputs
@@ -73,7 +73,7 @@ class SplitEnsemble(Method):
         return by_tree(classes, self.groups or max(2, min(5, len(classes) // 3)))
 
     def build(self, blueprint: Blueprint) -> BranchedNetwork:
-        plain, size = blueprint.classifier(), blueprint.settings.image_size
+        plain = blueprint.classifier()
         if self.grouping == "features" and not (blueprint.settings.pretrained or blueprint.init or blueprint.stored):
             raise InputError("an untrained backbone has no features to group by. Use a pretrained one, or add `init`.")
         layers = residual_blocks(plain.backbone) if self.branch != "heads" else []
@@ -84,7 +84,7 @@ class SplitEnsemble(Method):
         named = layers_from(plain.backbone, self.branch) if self.branch not in (None, "search", "heads") else []
         if named and not set(named) <= set(layers):
             layers = named
-        plain_flops = count_flops(plain, size, plain.device)
+        plain_flops = count_flops(plain, blueprint.settings, plain.device)
         network = BranchedNetwork(plain.backbone, self._groups(blueprint.classes), layers)
         tree = Tree(blueprint.classes, [])
         network.plain_flops, network.class_names = plain_flops, list(map(tree.short_name, blueprint.classes))
@@ -141,6 +141,7 @@ class SplitEnsemble(Method):
 
         batches = list(islice(session.batches(epoch + 1), self.search_batches))
         budget, rounds_left = self.budget * model.plain_flops, len(rounds) - rounds.index(epoch + 1)
+        before = list(map(id, model.parameters())), list(model.parameters())
         if self.branch in (None, "search"):
             split_branches(model, objective, batches, self.mask_share, self.threshold, budget)
         prune(model, objective, batches, budget + max(0, flops_of(model) - budget) * (1 - 1 / rounds_left))
@@ -150,6 +151,9 @@ class SplitEnsemble(Method):
                 f"{flops_of(model) / model.plain_flops:.2f} times "
                 "the plain FLOPs. Raise method.budget, or branch later."
             )
+        if list(map(id, model.parameters())) == before[0]:
+            return False
+        refresh_statistics(model, batches)
         return True
 
 

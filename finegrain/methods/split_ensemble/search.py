@@ -12,12 +12,17 @@ from torch import Tensor, nn
 
 from finegrain.compute.patching import watching
 from finegrain.images.batches import Batch
-from finegrain.methods.split_ensemble.network import BranchedNetwork
-from finegrain.methods.split_ensemble.pruning import Site
+from finegrain.methods.split_ensemble.network import BranchedNetwork, Stage
+from finegrain.methods.split_ensemble.pruning import Site, sites_of
 from finegrain.models.cost import count_flops
 
 Objective = Callable[[Batch], Tensor]
 """Each subtask's loss on a batch."""
+
+MAX_GROWTH = 1.4
+"""The most that the branches may cost before they are pruned, as a multiple of the budget."""
+_LEAST_KEPT = 0.25
+"""A branch gives up channels before the shared blocks do, until it has this share of them left."""
 
 
 def minimal_cut(overlaps: NDArray[np.float64]) -> tuple[float, list[int]]:
@@ -82,13 +87,18 @@ def split_branches(
 
 
 def _can_afford(network: BranchedNetwork, at: str, budget: float) -> bool:
-    """Pruning cannot shrink the stem or the shortcuts, which must leave the blocks half of the budget."""
-    costs = _flops_by_layer(network)
-    prunable = {layer for site, _ in network.sites() for layer in (site.producer, site.consumer)}
-    later = list(network.stages.values())[list(network.stages).index(at) :]
-    copied = [layer for stage in later for layer in stage.copies[0].modules()]
-    fixed = [costs[layer] for layer in (*costs, *copied) if layer in costs and layer not in prunable]
-    return sum(fixed) <= budget / 2
+    """An early split copies most of the network, and the pruning that pays for it would undo what was learnt."""
+    costs, stages = _flops_by_layer(network), list(network.stages.values())
+
+    def unpruned(stage: Stage) -> float:
+        block = stage.copies[0]
+        kept = sum(site.width for site in sites_of(block)) / stage.full_width
+        prunable = {layer for site in sites_of(block) for layer in (site.producer, site.consumer)}
+        return sum(costs.get(layer, 0) / (kept if layer in prunable else 1) for layer in block.modules())
+
+    copied = sum(unpruned(stage) * (len(stage.copies) - 1) for stage in stages)
+    later = stages[list(network.stages).index(at) :]
+    return network.plain_flops + copied + sum(map(unpruned, later)) <= MAX_GROWTH * max(budget, network.plain_flops)
 
 
 def _flops_by_layer(network: BranchedNetwork) -> dict[nn.Module, int]:
@@ -103,7 +113,7 @@ def _flops_by_layer(network: BranchedNetwork) -> dict[nn.Module, int]:
 
 
 def flops_of(network: BranchedNetwork) -> int:
-    return count_flops(network, network.backbone.settings.image_size, network.device)
+    return count_flops(network, network.backbone.settings, network.device)
 
 
 def removal_order(importance: Sequence[dict[int, Tensor]]) -> list[tuple[int, int]]:
@@ -121,6 +131,34 @@ def removal_order(importance: Sequence[dict[int, Tensor]]) -> list[tuple[int, in
     return [(site, channel) for _, site, channel in sorted(ranked)]
 
 
+def _branches_first(network: BranchedNetwork, order: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """A copy serves fewer classes than the block did, and so has channels to spare. A shared block has none."""
+    spare = [
+        site.width - _LEAST_KEPT * stage.full_width / len(sites_of(block)) if len(stage.copies) > 1 else 0
+        for stage in network.stages.values()
+        for block in stage.copies
+        for site in sites_of(block)
+    ]
+    first, later = [], []
+    for site, channel in order:
+        spare[site] -= 1
+        (first if spare[site] >= 0 else later).append((site, channel))
+    return first + later
+
+
+@torch.no_grad()
+def refresh_statistics(network: BranchedNetwork, batches: Iterable[Batch]) -> None:
+    """Pruning moves the input of the batch norm that follows."""
+    network.train()
+    norms = {m: m.momentum for m in network.modules() if isinstance(m, nn.BatchNorm2d) and m.training}
+    for count, batch in enumerate(batches, start=1):
+        for norm in norms:
+            norm.momentum = 1 / count
+        network(batch.images)
+    for norm, momentum in norms.items():
+        norm.momentum = momentum
+
+
 def prune(network: BranchedNetwork, objective: Objective, batches: Iterable[Batch], target: float) -> None:
     """Remove the least needed channels until the measured FLOPs are within `target`, or each site has one left."""
     if flops_of(network) <= target:
@@ -133,7 +171,7 @@ def prune(network: BranchedNetwork, objective: Objective, batches: Iterable[Batc
     for subtask, layer, saliency in _saliencies(network, objective, batches, list(position)):
         if subtask in users[position[layer]]:
             importance[subtask][position[layer]] += saliency.sum(dim=(0, 2, 3)).square().cpu()
-    order = iter(removal_order(importance))
+    order = iter(_branches_first(network, removal_order(importance)))
     kept = [list(range(site.width)) for site in sites]
     while (excess := flops_of(network) - target) > 0:
         costs, before = _flops_by_layer(network), [list(channels) for channels in kept]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from finegrain.compute.tensor_files import tensors_digest
 from finegrain.models.backbones import engines, huggingface
 from finegrain.models.backbones.engines import Engine
+from finegrain.models.backbones.int8 import int8_engine
 from finegrain.models.backbones.readouts import Readouts
 from finegrain.models.backbones.settings import BackboneSettings
 from finegrain.models.backbones.stems import Stem
@@ -104,8 +105,14 @@ class Backbone(nn.Module):
                 self._engines[self.device] = self._engine()
         return self._engines[self.device](self.normalise(images))
 
+    def as_cached(self, features: Tensor) -> Tensor:
+        """The input that gives these features, with no image."""
+        return features
+
     def _engine(self) -> Engine:
-        return engines.bf16_engine(self.reader)
+        if self.arithmetic == "bf16":
+            return engines.bf16_engine(self.reader)
+        return int8_engine(self.reader, self.settings.blank(1).to(self.device), self.digest())
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

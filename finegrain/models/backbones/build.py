@@ -4,6 +4,7 @@ from typing import Any
 
 from finegrain.models.backbones import huggingface
 from finegrain.models.backbones.base import Backbone, Normalise
+from finegrain.models.backbones.given import Given
 from finegrain.models.backbones.settings import BackboneSettings
 from finegrain.models.backbones.side_by_side import SideBySide
 from finegrain.models.backbones.small import ARCHITECTURES
@@ -13,6 +14,8 @@ from finegrain.runtime.errors import InputError
 
 def build_backbone(settings: BackboneSettings, stored: dict[str, Any] | None = None) -> Backbone:
     """With a `stored` architecture, weights will follow, so nothing is downloaded."""
+    if settings.given_width:
+        return Given(settings)
     if len(settings.names) == len(settings.readout) == 1:
         return _build_one(settings, stored)
     each = stored["members"] if stored else [None] * len(settings.names)

@@ -27,8 +27,8 @@ def fixed_copy(net: nn.Module) -> nn.Module:
     """A copy for one size of image, which shares the weights until they are replaced."""
     twin = copy.deepcopy(net, {id(weight): nn.Parameter(weight.data, False) for weight in net.parameters()}).eval()
     for module in twin.modules():
-        if resample := getattr(module, "interpolate_pos_encoding", None):
-            vars(module)["interpolate_pos_encoding"] = _once(resample) if callable(resample) else resample
+        if callable(resample := getattr(module, "interpolate_pos_encoding", None)):
+            vars(module)["interpolate_pos_encoding"] = _once(resample)
     return twin
 
 
@@ -37,6 +37,8 @@ def _once(resample: Callable[..., Tensor]) -> Callable[..., Tensor]:
     kept: list[Tensor] = []
 
     def remembered(*arguments: Any) -> Tensor:
+        if not kept and torch.compiler.is_compiling():
+            return resample(*arguments)
         if not kept:
             kept.append(resample(*arguments))
         return kept[0]
@@ -52,10 +54,18 @@ def bf16_engine(net: nn.Module) -> Engine:
             layer.bfloat16()
 
     def run(images: Tensor) -> Tensor:
-        # Kernels round differently at another batch size, so there is only one.
-        count = 1 if images.device.type == "cpu" else _DEVICE_BATCH
-        filled = torch.cat([images, images.new_zeros(-len(images) % count, *images.shape[1:])])
         with torch.autocast(images.device.type, torch.bfloat16):
-            return torch.cat([twin(part).float() for part in filled.split(count)])[: len(images)]
+            return twin(images).float()
+
+    return in_even_batches(run)
+
+
+def in_even_batches(work: Engine) -> Engine:
+    """Kernels round differently at another batch size, and coarse arithmetic magnifies that. So there is one size."""
+
+    def run(images: Tensor) -> Tensor:
+        count = 1 if images.is_cpu else _DEVICE_BATCH
+        filled = torch.cat([images, images.new_zeros(-len(images) % count, *images.shape[1:])])
+        return torch.cat([work(part) for part in filled.split(count)])[: len(images)]
 
     return run

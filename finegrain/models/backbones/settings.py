@@ -1,8 +1,11 @@
 """The keys of the recipe's `model` block that concern the backbone."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
+import torch
 from pydantic import BeforeValidator, Field, model_validator
+from torch import Tensor
 
 from finegrain.config.settings import Settings, as_list
 from finegrain.files.pictures import Size
@@ -69,3 +72,13 @@ class BackboneSettings(Settings):
     @property
     def names(self) -> list[str]:
         return as_list(self.backbone)
+
+    @property
+    def given_width(self) -> int:
+        """The length of the user's own embeddings, or 0 if the model reads pictures."""
+        return int(match[1]) if (match := re.fullmatch(r"embeddings:(\d+)", self.names[0])) else 0
+
+    def blank(self, count: int) -> Tensor:
+        """Inputs of the right shape, from a generator of their own."""
+        shape = (self.given_width,) if self.given_width else (3, *self.image_size)
+        return torch.rand(count, *shape, generator=torch.Generator().manual_seed(0))

@@ -17,13 +17,9 @@ class SideBySide(Backbone):
 
     centre: Tensor
     scale: Tensor
-    emphasis: Tensor
-    """Each feature's standard deviation, which gives every read-out of every backbone the same total variance."""
 
     def __init__(self, members: Sequence[Backbone], settings: BackboneSettings) -> None:
         super().__init__(nn.ModuleList(members), Normalise(0.0, 1.0), settings)
-        share = self.width / len(self.widths)
-        self.register_buffer("emphasis", torch.cat([torch.full((n,), math.sqrt(share / n)) for n in self.widths]))
         self.register_buffer("centre", torch.zeros(self.width))
         self.register_buffer("scale", torch.ones(self.width))
 
@@ -34,10 +30,15 @@ class SideBySide(Backbone):
     def members(self) -> list[Backbone]:
         return list(self.net)  # type: ignore[call-overload]
 
-    def balance(self, mean: Tensor, std: Tensor) -> None:
-        """From the mean and the standard deviation of the training images' cached features."""
-        self.centre.copy_(mean)
-        self.scale.copy_(self.emphasis * torch.cat(list(map(unit_scale, std.split(self.widths)))).to(self.scale))
+    def balance(self, cached: Tensor) -> None:
+        """Gives every read-out of every backbone the same total variance on these training features."""
+        share, active = self.width / len(self.widths), (cached != 0).float().mean(dim=0)
+        parts = zip(cached.std(dim=0, correction=0).split(self.widths), active.split(self.widths), strict=True)
+        self.centre.copy_(cached.mean(dim=0))
+        self.scale.copy_(torch.cat([unit_scale(*part) * math.sqrt(share / len(part[0])) for part in parts]))
+
+    def as_cached(self, features: Tensor) -> Tensor:
+        return torch.where(self.scale > 0, features / self.scale, 0) + self.centre
 
     def forward(self, images: Tensor) -> Tensor:
         features = images if images.ndim == 2 else torch.cat([member(images) for member in self.members], dim=1)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from finegrain.config.settings import Settings
@@ -21,9 +22,19 @@ class LinearHead(nn.Module):
         return logits
 
     def linear_map(self) -> tuple[Tensor, Tensor]:
-        """W and b, such that logits = W features + b."""
-        weight = self.linear.weight.detach().double() / self.standardise.std
-        return weight, self.linear.bias.detach() - weight @ self.standardise.mean.double()
+        """W and b, such that logits = W features + b. On the CPU, since not every device has float64."""
+        weight, bias, mean, std = (part.detach().cpu().double() for part in self._parts())
+        return weight / std, bias - (weight / std) @ mean
+
+    @torch.no_grad()
+    def assign(self, head: dict[str, Tensor]) -> None:
+        """The reverse of `linear_map`."""
+        mean, std = (part.cpu().double() for part in self._parts()[2:])
+        self.linear.weight.copy_((head["weight"] * std).float())
+        self.linear.bias.copy_((head["bias"] + head["weight"] @ mean).float())
+
+    def _parts(self) -> list[Tensor]:
+        return [self.linear.weight, self.linear.bias, self.standardise.mean, self.standardise.std]
 
 
 class Classifier(Network):
@@ -54,3 +65,8 @@ class HeadSettings(Settings):
 
     def build(self, backbone: Backbone, classes: int) -> Classifier:
         return Classifier(backbone, classes)
+
+
+def trunk_of(network: Network) -> Backbone | None:
+    """The frozen backbone, if the network's features are that backbone's own."""
+    return network.frozen_trunk() if isinstance(network, Classifier) else None

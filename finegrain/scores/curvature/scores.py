@@ -14,10 +14,11 @@ from finegrain.models.network import Network
 from finegrain.models.outputs import Outputs
 from finegrain.runtime.errors import InputError
 from finegrain.runtime.progress import progress
-from finegrain.scores.base import FitData, ModelCapabilities, ModelScore, State
+from finegrain.scores.base import ModelCapabilities, ModelScore, State
 from finegrain.scores.curvature.lanczos import kept_of, preconditioned_basis, sketched_basis
 from finegrain.scores.curvature.linearised import Linearised, covered
 from finegrain.scores.curvature.sketches import MAX_DENSE, Sketch, apply_sketch, draw_sketch
+from finegrain.scores.fit_data import FitData
 
 
 def _budget(text: str) -> str:

@@ -1,0 +1,85 @@
+"""Naming the ancestor of an unknown class."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from finegrain.compute.large_tensors import chunks
+from finegrain.config.lineage import Lineage
+from finegrain.models.outputs import Outputs
+from finegrain.scores.base import State
+from finegrain.scores.fit_data import FitData
+from finegrain.scores.gaussian import discriminant, projected, squared_distances, with_background
+from finegrain.scores.hierarchical import mass_off_path, node_numbers
+
+
+@dataclass(frozen=True)
+class PathAncestors:
+    """Follows the predicted class's path down the tree for as long as the softmax is sure of it."""
+
+    nodes: Tensor
+    doubts: Tensor
+    """For each level above the leaves, the probability off the path below which an ancestor is named."""
+
+    @staticmethod
+    def fit(outputs: Outputs, labels: Tensor, classes: Sequence[Lineage], sure: float) -> "PathAncestors":
+        """With its own node hidden, an image can only be named wrongly. A real claim must be surer than most of those."""
+        nodes = node_numbers(classes)
+        doubts = torch.full((nodes.shape[1] - 1,), 0.5, dtype=torch.float64)
+        for level, column in enumerate(nodes.T[:-1]):
+            if column.max() >= 2:  # With fewer than three nodes, hiding one leaves no choice to be unsure about.
+                masses = []
+                for rows in chunks(len(labels), len(classes)):
+                    is_own = column == column[labels[rows]].unsqueeze(1)
+                    hidden = outputs.rows(rows).logits.double().masked_fill(is_own, -math.inf)
+                    masses.append(mass_off_path(hidden, nodes)[:, level])
+                doubts[level] = torch.cat(masses).quantile(1 - sure).clamp_max(0.5)
+        return PathAncestors(nodes, doubts)
+
+    def name(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
+        """A class below the ancestor, and how many names of its lineage are the ancestor's."""
+        logits = outputs.logits
+        is_sure, best = mass_off_path(logits, self.nodes)[:, :-1] < self.doubts, logits.argmax(dim=1)
+        kept = torch.zeros_like(best)
+        for level in range(len(self.doubts)):
+            kept = kept + (is_sure[:, level] & (kept == level)).long()
+        return best, kept
+
+
+@dataclass(frozen=True)
+class DiscriminantAncestors:
+    """One discriminant per level tells its nodes apart. The deepest one that is sure enough gives the name."""
+
+    levels: dict[int, State]
+    """By depth. A level at which the precision cannot be met is absent."""
+
+    def name(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
+        below = depths = torch.zeros_like(outputs.features[:, 0]).long()
+        for depth, state in sorted(self.levels.items()):
+            nearest, evidence = nearest_node(outputs.features, state)
+            is_sure = evidence @ state["trust"] >= state["threshold"]
+            below, depths = torch.where(is_sure, nearest, below), torch.where(is_sure, depth, depths)
+        return below, depths
+
+
+Ancestors = PathAncestors | DiscriminantAncestors
+
+
+def fit_level(known: FitData, nodes: Tensor) -> State | None:
+    """`nodes` numbers each class's ancestor. None if there is nothing to choose between."""
+    moments, present = known.moments.merged(nodes), known.moments.present
+    if len(moments.present) < 2:
+        return None
+    below = torch.zeros(len(moments.counts), dtype=torch.long).scatter_reduce(0, nodes[present], present, "amax")
+    return with_background(moments, discriminant(moments, known.is_balanced)) | {"below": below[moments.present]}
+
+
+def nearest_node(features: Tensor, state: State) -> tuple[Tensor, Tensor]:
+    """A class below the nearest node, and the evidence for that node."""
+    points = projected(features, state)
+    distances, nodes = squared_distances(points, state["means"]).topk(2, dim=1, largest=False)
+    relative = (points @ state["background"]).square().sum(dim=1) - distances[:, 0]
+    return state["below"][nodes[:, 0]], torch.stack([distances[:, 1] - distances[:, 0], relative], dim=1)

@@ -1,0 +1,120 @@
+"""Fitting a rule on arrays. Runs, `Detector.fit` and `add` all come here."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from finegrain.compute.large_tensors import chunks
+from finegrain.detector.ancestors import Ancestors, DiscriminantAncestors
+from finegrain.detector.calibration import distance_of_relatives, hidden_in_turn, thresholds, top_depth
+from finegrain.detector.groups import GroupCalibration
+from finegrain.detector.rule import Rule, Test
+from finegrain.detector.settings import DetectorSettings
+from finegrain.models.outputs import Outputs
+from finegrain.runtime.errors import InputError
+from finegrain.scores.base import ModelScore, Score, head_logits
+from finegrain.scores.discriminant_head import discriminant_head, head_temperature
+from finegrain.scores.fit_data import FitData
+from finegrain.scores.fitted import Fitted
+
+CALIBRATION_IMAGES = 10_000
+"""Beyond so many, a threshold gets no steadier, and a sample of the training images sets it."""
+
+
+class HeldOut(NamedTuple):
+    """Known images, with the scores of a fit that has not seen them."""
+
+    fitted: Fitted
+    outputs: Outputs
+    labels: Tensor
+    groups: Tensor
+    novel: Tensor
+    foreign: Tensor
+
+
+def refusal_of_folds(score: Score, has_discriminant_head: bool) -> str | None:
+    """Why a score cannot be fitted again in each fold."""
+    if set(score.reads) <= {"features", "text", *["logits", "linear", "nonnegative"] * has_discriminant_head}:
+        return None
+    return f"'{score.name}' reads more than features, which out-of-fold thresholds allow only with train.optimizer: lda"
+
+
+def refit(score: Score, rest: FitData, rows: Tensor, temperature: float) -> tuple[Fitted, Outputs]:
+    """The score of this part of the data, and its outputs at some positions. One that reads logits gets a new head."""
+    if set(score.reads) <= {"features", "text"}:
+        return Fitted(score, score.fit(rest)), Outputs(features=rest.outputs.features[rows])
+    rest = rest.with_head(discriminant_head(rest, temperature))
+    return Fitted(score, score.fit(rest)), rest.outputs.rows(rows)
+
+
+def out_of_fold_rule(known: FitData, novel: Fitted, foreign: Fitted, settings: DetectorSettings) -> Rule:
+    """For features that have not learnt from the labels, so that any fold can play fresh images."""
+    temperature = head_temperature(known) if refusal_of_folds(novel.score, False) else 1.0
+    groups, parts = torch.arange(len(known.labels)) if known.groups is None else known.groups, []
+    for rest, rows in known.in_folds(limit=CALIBRATION_IMAGES):
+        fitted, outputs = refit(novel.score, rest, rows, temperature)
+        distances = Fitted(foreign.score, foreign.score.fit(rest))(outputs)
+        parts.append(HeldOut(fitted, outputs, known.labels[rows], groups[rows], fitted(outputs), distances))
+    if not parts:
+        raise InputError("No class has two pictures of different objects, so no threshold can be set. Add pictures.")
+    rule = calibrated_rule(known, novel, foreign, parts, DiscriminantAncestors({}), settings.accept)
+
+    def is_flagged(rest: FitData, rows: Tensor) -> Tensor:
+        fitted, outputs = refit(novel.score, rest, rows, temperature)
+        return rule.novel.rejects(fitted(outputs))
+
+    return replace(rule, ancestors=calibrated_ancestors(known, is_flagged, settings.precision))
+
+
+def calibrated_rule(
+    known: FitData, novel: Fitted, foreign: Fitted, parts: Sequence[HeldOut], ancestors: Ancestors, accept: float
+) -> Rule:
+    novel_scores, foreign_scores, groups = (
+        torch.cat([getattr(part, name) for part in parts]) for name in ("novel", "foreign", "groups")
+    )
+    novel_threshold, foreign_threshold = thresholds(novel_scores, foreign_scores, accept)
+    relatives = distance_of_relatives(foreign.score, known, hidden_in_turn(known, top_depth(known)))
+    firsts = np.unique(groups.numpy(), return_index=True)[1]
+    return Rule(
+        known.classes,
+        Test(
+            novel,
+            novel_threshold,
+            novel_scores.sort().values,
+            novel_scores[firsts] if len(firsts) < len(groups) else None,
+        ),
+        Test(foreign, foreign_threshold.maximum(relatives), foreign_scores.sort().values),
+        ancestors,
+        None if isinstance(novel.score, ModelScore) else GroupCalibration.fit(known, (part[:4] for part in parts)),
+    )
+
+
+def out_of_fold_predictions(known: FitData) -> pd.DataFrame:
+    """For each training image that can be judged, by its position: its likeliest other class, and the log-odds of that."""
+    temperature, parts = head_temperature(known), []
+    for rest, rows in known.in_folds():
+        head = discriminant_head(rest, temperature)
+        for some in (rows[part] for part in chunks(len(rows), len(known.classes))):
+            logits, own = head_logits(known.outputs.features[some].double(), head), known.labels[some].unsqueeze(1)
+            best = logits.scatter(1, own, -math.inf).max(dim=1)
+            doubt = best.values - logits.gather(1, own)[:, 0]
+            parts.append(pd.DataFrame({"rival": best.indices.numpy(), "doubt": doubt.numpy()}, some.numpy()))
+    return pd.concat(parts).sort_index()
+
+
+def recognised(known: FitData, rule: Rule, accept: float) -> Tensor:
+    """Out of fold: 1 for each training image that is accepted and named rightly, else 0; NaN if it is not judged."""
+    score, (is_right, novelty) = rule.novel.fitted.score, torch.full((2, len(known.labels)), math.nan).double()
+    temperature = head_temperature(known) if refusal_of_folds(score, False) else 1.0
+    for rest, rows in known.in_folds(limit=CALIBRATION_IMAGES):
+        fitted, outputs = refit(score, rest, rows, temperature)
+        predicted = [part.logits.argmax(dim=1) for part in Outputs(outputs, discriminant_head(rest)).parts()]
+        is_right[rows], novelty[rows] = (torch.cat(predicted) == known.labels[rows]).double(), fitted(outputs)
+    judged = novelty[~novelty.isnan()]
+    return is_right * (novelty <= thresholds(judged, judged, accept)[0]) if len(judged) else is_right

@@ -1,0 +1,85 @@
+"""Files of embeddings: one row of numbers per image."""
+
+import mmap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from safetensors import SafetensorError, deserialize
+
+from finegrain.runtime.errors import InputError, listed
+
+_ROWS_AT_ONCE = 65_536
+
+
+def read_vectors(path: Path, key: str | None) -> NDArray[Any]:
+    """From `.npy`, safetensors or a Parquet column of lists. `key` chooses among several."""
+    try:
+        if path.suffix.lower() in (".parquet", ".pq"):
+            vectors = _from_parquet(path, key)
+        elif path.suffix.lower() == ".safetensors":
+            tensors = dict(deserialize(path.read_bytes()))
+            vectors = _from_safetensors(
+                tensors[_chosen(path, key, [n for n in tensors if len(tensors[n]["shape"]) == 2])]
+            )
+        else:
+            vectors = np.lib.format.open_memmap(path, "r")
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, KeyError, SafetensorError, pa.ArrowException) as error:
+        raise InputError(
+            f"{path}: cannot be read as an array of numbers ({error}). Save one with np.save(file, np.stack(rows)), "
+            "or use safetensors or Parquet."
+        ) from error
+    if vectors.ndim != 2 or vectors.dtype.kind not in "fiu" or not vectors.size:
+        raise InputError(
+            f"{path}: it holds {vectors.dtype} of shape {vectors.shape}. Save N x D numbers, one row per image."
+        )
+    return vectors
+
+
+def non_finite_rows(vectors: NDArray[Any]) -> NDArray[np.intp]:
+    with np.errstate(over="ignore"):
+        parts = (
+            vectors[start : start + _ROWS_AT_ONCE].astype(np.float32, copy=False)
+            for start in range(0, len(vectors), _ROWS_AT_ONCE)
+        )
+        return np.flatnonzero(np.concatenate([[], *(~np.isfinite(part).all(axis=1) for part in parts)]))
+
+
+def _chosen(path: Path, key: str | None, names: list[str]) -> str:
+    if key in names or (key is None and len(names) == 1):
+        return key or names[0]
+    raise InputError(f"{path}: its sets of vectors are {listed(names) or 'none'}. Name one with `key`.")
+
+
+def _from_safetensors(tensor: dict[str, Any]) -> NDArray[Any]:
+    if tensor["dtype"] == "BF16":  # NumPy has no such type. It is the upper half of a float32.
+        return (np.frombuffer(tensor["data"], "<u2").astype("<u4") << 16).view("<f4").reshape(tensor["shape"])
+    kinds = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "I8": "i1", "U8": "u1"}
+    return np.frombuffer(tensor["data"], kinds[tensor["dtype"]]).reshape(tensor["shape"])
+
+
+def _from_parquet(path: Path, key: str | None) -> NDArray[Any]:
+    def holds_numbers(field: Any) -> bool:
+        inner = getattr(field.type, "value_type", pa.null())
+        return field.type.num_fields == 1 and (pa.types.is_floating(inner) or pa.types.is_integer(inner))
+
+    name = _chosen(path, key, [field.name for field in pq.read_schema(path) if holds_numbers(field)])
+    column = pq.read_table(path, columns=[name])[name]
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    if len(odd := np.flatnonzero(lengths != lengths.max())):
+        raise InputError(
+            f"{path}: row {odd[0] + 1} of '{name}' has {lengths[odd[0]]} numbers, and others {lengths.max()}. Correct it."
+        )
+    return pc.list_flatten(column).to_numpy().reshape(len(lengths), -1)
+
+
+def release(array: NDArray[Any]) -> None:
+    """Give back the pages of a mapped file that have been read, which would otherwise count as our memory."""
+    if (mapped := getattr(array, "_mmap", None)) is not None and hasattr(mmap, "MADV_DONTNEED"):
+        mapped.madvise(mmap.MADV_DONTNEED)

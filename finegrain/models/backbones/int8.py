@@ -1,0 +1,69 @@
+"""A backbone whose linear layers multiply 8-bit integers. Each token has its own scale, so no image affects another."""
+
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor, nn
+
+from finegrain.compute.graphs import onnx_model, onnx_session
+from finegrain.models.backbones.engines import Engine, fixed_copy, in_even_batches
+from finegrain.runtime.atomic import atomic_path
+from finegrain.runtime.hashing import digest
+from finegrain.runtime.locks import locked
+from finegrain.runtime.paths import cache_folder
+from finegrain.runtime.progress import log
+
+_WEIGHT_STEPS = 63
+"""With 127, a CPU that lacks VNNI would overflow its sums, and so give other features."""
+
+
+class Int8Linear(nn.Module):
+    steps: Tensor
+    scales: Tensor
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        weight = layer.weight.detach().float()
+        self.register_buffer("scales", weight.abs().amax(dim=1).clamp_min(1e-20) / _WEIGHT_STEPS)
+        self.register_buffer("steps", (weight.T / self.scales).round().to(torch.int8).contiguous())
+        self.weight, self.bias = layer.weight, layer.bias  # Some models read a layer's weight for themselves.
+
+    def forward(self, values: Tensor) -> Tensor:
+        rows = values.flatten(0, -2)
+        scale = rows.abs().amax(dim=1, keepdim=True).clamp_min(1e-20) / 127
+        result = self._product(rows / scale) * self.scales * scale
+        return (result if self.bias is None else result + self.bias).view(*values.shape[:-1], len(self.scales))
+
+    def _product(self, rows: Tensor) -> Tensor:
+        if torch.onnx.is_in_onnx_export():
+            zero, operator = torch.tensor(128, dtype=torch.uint8), torch.onnx.ops.symbolic
+            rounded = operator("QuantizeLinear", (rows, torch.tensor(1.0), zero), dtype=torch.uint8, shape=rows.shape)
+            shape = rows.shape[0], len(self.scales)
+            return operator("MatMulInteger", (rounded, self.steps, zero), dtype=torch.int32, shape=shape).float()
+        if rows.is_cpu and torch.cpu._is_vnni_supported():
+            return torch._int_mm(rows.round_().to(torch.int8), self.steps)
+        return rows.round_() @ self.steps.float()  # The same whole numbers, at the speed of fp32.
+
+
+def quantised(net: nn.Module) -> nn.Module:
+    twin = fixed_copy(net)
+    for parent in list(twin.modules()):
+        for name, layer in parent.named_children():
+            if type(layer) is nn.Linear:
+                setattr(parent, name, Int8Linear(layer))
+    return twin
+
+
+def int8_engine(net: nn.Module, example: Tensor, key: str) -> Engine:
+    """onnxruntime is the fastest on a CPU. Without it, torch does the same sums."""
+    if not (example.is_cpu and find_spec("onnxruntime") and find_spec("onnxscript")):
+        return in_even_batches(quantised(net))
+    file = cache_folder("engines") / f"{digest(key, example.shape)}.onnx"
+    with locked(file):
+        if not file.is_file():
+            log.info("Compiling the backbone for int8, once")
+            (twin := quantised(net))(example)
+            with atomic_path(file) as scratch:
+                scratch.write_bytes(onnx_model(twin, example, "images", ["features"], None).SerializeToString())
+        session = onnx_session(str(file))
+    return in_even_batches(lambda image: torch.from_numpy(session.run(None, {"images": image.contiguous().numpy()})[0]))

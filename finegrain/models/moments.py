@@ -1,0 +1,95 @@
+"""Class sums and one Gram matrix, which is all that a Gaussian fit needs. Leaving images out subtracts theirs."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from finegrain.models.standardise import unit_scale
+
+_ROWS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    origin: Tensor
+    """The sums are taken about this point, near the mean, so that a large offset costs no precision."""
+    counts: Tensor
+    sums: Tensor
+    gram: Tensor
+    active: Tensor
+    """On how many images each feature is not zero."""
+    fits: dict[Any, Any] = field(default_factory=dict)
+    """What has been computed from them, for the scores, the head and the ancestors to share."""
+
+    @staticmethod
+    def of(
+        features: Tensor, labels: Tensor, classes: int, rows: Tensor | None = None, origin: Tensor | None = None
+    ) -> "Moments":
+        """Of all the `rows`, or of those at some positions."""
+        rows = torch.arange(len(labels)) if rows is None else rows
+        origin = features[:: max(1, len(features) // 1000)].double().mean(dim=0) if origin is None else origin
+        sums, gram = origin.new_zeros(classes, len(origin)), origin.new_zeros(len(origin), len(origin))
+        active = torch.zeros(len(origin), dtype=torch.long)
+        for part in rows.split(_ROWS_AT_ONCE):
+            centred = features[part]
+            active += torch.from_numpy(np.count_nonzero(centred.numpy(), axis=0))
+            centred = centred.double().sub_(origin)
+            sums.index_add_(0, labels[part], centred)
+            values = centred.numpy()
+            gram += torch.from_numpy(values.T @ values)  # NumPy knows that the result is symmetric.
+        return Moments(origin, labels[rows].bincount(minlength=classes), sums, gram, active)
+
+    def without(self, features: Tensor, labels: Tensor, rows: Tensor) -> "Moments":
+        part = Moments.of(features, labels, len(self.counts), rows, self.origin)
+        return Moments(
+            self.origin, *(getattr(self, n) - getattr(part, n) for n in ("counts", "sums", "gram", "active"))
+        )
+
+    def merged(self, nodes: Tensor) -> "Moments":
+        """With each class counted under its number in `nodes`."""
+        count = int(nodes.max()) + 1
+        counts, sums = (t.new_zeros(count, *t.shape[1:]).index_add_(0, nodes, t) for t in (self.counts, self.sums))
+        return Moments(self.origin, counts, sums, self.gram, self.active)
+
+    @property
+    def count(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def present(self) -> Tensor:
+        """The classes that have images."""
+        return self.counts.nonzero()[:, 0]
+
+    @cached_property
+    def mean(self) -> Tensor:
+        return self.origin + self.sums.sum(dim=0) / self.count
+
+    @cached_property
+    def class_means(self) -> Tensor:
+        """Of the classes that are present, about the mean of all images."""
+        return self.sums[self.present] / self.counts[self.present].unsqueeze(1) - (self.mean - self.origin)
+
+    @cached_property
+    def covariance(self) -> Tensor:
+        offset = self.mean - self.origin
+        return torch.addr(self.gram, offset, offset, beta=1 / self.count, alpha=-1)
+
+    @cached_property
+    def within(self) -> Tensor:
+        """The covariance of the images about their own classes' means."""
+        weighted = (self.class_means * (self.counts[self.present].double() / self.count).sqrt().unsqueeze(1)).numpy()
+        return self.covariance - torch.from_numpy(weighted.T @ weighted)
+
+    @property
+    def std(self) -> Tensor:
+        """Zero where only the rounding of a subtraction is left."""
+        variance = self.covariance.diagonal()
+        return torch.where(variance > 1e-13 * self.gram.diagonal() / self.count, variance, 0).sqrt()
+
+    def scale(self, is_balanced: bool) -> Tensor:
+        """What standardises the features. Those of backbones side by side come with their weights, and stay."""
+        return torch.ones_like(self.origin) if is_balanced else unit_scale(self.std, self.active / self.count)
