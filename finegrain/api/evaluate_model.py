@@ -2,23 +2,26 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import torch
 from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-from torch import nn
+from torch import Tensor, nn
 
 from finegrain.api.evaluate import Scores, chosen_scores
 from finegrain.api.split import load_split
 from finegrain.compute.tensor_files import released_tensors_digest, tensors_digest
 from finegrain.config.lineage import path_of
 from finegrain.config.settings import validate
+from finegrain.evaluation.diagnostics import misordered_classes
 from finegrain.evaluation.evaluate_run import evaluate_run, open_scorer
+from finegrain.evaluation.probing import tensors_in
 from finegrain.evaluation.request import Request, with_added
 from finegrain.evaluation.scorer import Model
-from finegrain.evaluation.wrapped import Wrapped
+from finegrain.evaluation.wrapped import Features, Wrapped
 from finegrain.files.folders import check_output, holds, read_info
 from finegrain.files.yaml import Document, Place
 from finegrain.methods.base import Method
-from finegrain.models.backbones.base import Normalise
 from finegrain.models.settings import ModelSettings
 from finegrain.runs.run import Run
 from finegrain.runtime.errors import Faults, InputError, listed
@@ -41,25 +44,32 @@ def evaluate_model(
     resize: int | Sequence[int] | None = None,
     mean: Sequence[float] = IMAGENET_DEFAULT_MEAN,
     std: Sequence[float] = IMAGENET_DEFAULT_STD,
-    classes: Sequence[str] | None = None,
+    classes: Sequence[str | int] | None = None,
     scores: Scores = Method.default_scores,
     name: str | None = None,
     data: PathLike | None = None,
+    features: Features = None,
 ) -> Run:
     """Evaluate a classifier that was trained elsewhere, on the split's `train` set alone, into a run.
 
     `model` maps normalised images to logits, in the order of `classes`: by default that of the split's.
+    `features` is the name of the module that gives them, or a function of the model's input. By default they are the
+    input of its last layer.
     """
     split, folder, faults = load_split(split, data=data), Path(out), Faults()
     given = Document({"image_size": image_size, "resize": resize}, {(): Place("evaluate_model")})
     settings = validate(ModelSettings, given, faults)
+    if split.hierarchy.source.has_vectors:
+        faults.add("split: it holds embeddings, and a model needs pictures. Use `finegrain run`, or `metrics`.")
     faults.raise_any()
     modes = [(module, module.training) for module in model.modules()]
     try:
-        network = Wrapped(model, Normalise(mean, std), _class_order(split, classes), settings.image_size)
+        network = Wrapped(model, mean, std, _class_order(split, classes), settings.image_size, features)
         network.is_multi_label = split.is_multi_label
-        state, sizes = network.state_dict(), settings.model_dump(mode="json", include=_SIZES)
+        state, sizes = _weights(network), settings.model_dump(mode="json", include=_SIZES)
         key = digest(tensors_digest(state), str(model), network.order, sizes, split.fingerprint)
+        with torch.no_grad():  # What `forward` and `features` do shows in no weight.
+            behaviour = tensors_digest(network(settings.blank(2).to(network.device)))
         with locked(folder):
             if holds(folder, "run") and "training" not in (info := read_info(folder, "run")):
                 sizes |= {"backbone": "resnet18", "pretrained": True, "freeze": None, "head": "linear"}
@@ -67,25 +77,46 @@ def evaluate_model(
                 key = released if info["key"] == released else key
             check_output(folder, "run", key)
             own, label = Model(lambda: network, settings), name or folder.resolve().name
-            run = Run(folder, {"key": key, "fingerprint": split.fingerprint})
+            run = Run(folder, {"key": key, "weights": digest(key, behaviour), "fingerprint": split.fingerprint})
             run.split = split
             scorer, is_new = open_scorer(run, Request({}), own)
             chosen = chosen_scores(scores, scorer.capabilities, split, [])
-            run = Run.start(folder, split, {"key": key, "family": label, "name": label, "method": type(model).__name__})
-            evaluate_run(run, Request(with_added(run, chosen)), own, (scorer, is_new))
+            about = {"family": label, "name": label, "method": type(model).__name__}
+            run = Run.start(folder, split, dict(run.info) | about)
+            evaluate_run(
+                run,
+                Request(with_added(run, chosen), warnings=misordered_classes(scorer, network.order)),
+                own,
+                (scorer, is_new),
+            )
     finally:
         for module, was_training in modes:
             module.training = was_training
     return run
 
 
-def _class_order(split: Split, classes: Sequence[str] | None) -> list[int]:
+def _class_order(split: Split, classes: Sequence[str | int] | None) -> list[int]:
     """For each class of the split, its position among the model's outputs."""
     if classes is None:
         return list(range(len(split.classes)))
     tree = Tree(split.classes, split.hierarchy.levels)
-    given = [tree.find(name, "classes", len(tree.levels))[0] for name in classes]
+    given = [tree.find(_spelt(name, split), "classes", len(tree.levels))[0] for name in classes]
     if sorted(given) != split.classes:
         lacking = listed(path_of(lineage) for lineage in split.classes if given.count(lineage) != 1)
         raise InputError(f"classes: name each known class of the split once. Check {lacking}.")
     return [given.index(lineage) for lineage in split.classes]
+
+
+def _spelt(name: Any, split: Split) -> str | list[str]:
+    """The number 7 stands for a class that is named 7 or 007."""
+    if isinstance(name, list | tuple):
+        return list(map(str, name))
+    text = str(name.item() if hasattr(name, "item") else name)
+    padded = (own[-1] for own in split.classes if own[-1].isdecimal() and str(int(own[-1])) == text)
+    return text if isinstance(name, str) else next(padded, text)
+
+
+def _weights(network: Wrapped) -> dict[str, Tensor]:
+    """A quantised layer keeps its own in a tuple."""
+    state = {name: tensors_in(value) for name, value in network.state_dict().items()}
+    return {name + "'" * number: tensor for name, own in state.items() for number, tensor in enumerate(own)}

@@ -4,18 +4,21 @@ import json
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from finegrain.api.schema import schema
 from finegrain.config.lineage import Lineage
 from finegrain.files.folders import check_writable
-from finegrain.files.tables import column_key, read_table
 from finegrain.files.text import clean_name
 from finegrain.runtime.atomic import write_text
-from finegrain.runtime.errors import InputError, listed
+from finegrain.runtime.errors import InputError
 from finegrain.runtime.paths import PathLike
+from finegrain.runtime.progress import log
 from finegrain.sources.folder import Folder
-from finegrain.sources.table import CORNERS, LabelTable
+from finegrain.sources.guessing import Guess, guess_columns
+from finegrain.sources.table import LabelTable
+from finegrain.splits.short_lineages import settled
 from finegrain.splits.tree import Tree
 
 _HIERARCHY = """\
@@ -25,7 +28,7 @@ version: 1
 name: {name}
 source: {source}
 # From the top of the tree down: {sizes}.{rename}
-levels: {levels}
+levels: {levels}{short}
 # `sample` draws at random. To choose yourself, list names instead: [{example}].
 # For the model that you finally ship, remove this block, so that it learns every class.
 holdout:{holdout}
@@ -38,12 +41,12 @@ seed: 0
 """
 _RECIPE = """\
 # yaml-language-server: $schema=recipe.schema.json
-# A frozen pretrained backbone with a linear head: quick, and hard to beat.
+# A frozen pretrained backbone with a linear head, which needs no extra.
 #   finegrain run recipe.yaml --out out/first{draws}
 version: 1
 name: frozen-resnet18
 hierarchy: hierarchy.yaml
-# hf:facebook/dinov2-small is slower and usually much better. Remove `freeze` to train the backbone too.
+# best.yaml is slower and much better. Remove `freeze` to train the backbone too.
 model: {{backbone: resnet18, pretrained: true, image_size: [224, 224], freeze: all}}
 # `finegrain list` names the other methods and scores. The first score leads the report.
 method: baseline
@@ -53,12 +56,32 @@ seed: 0
 """
 
 
-def init(source: PathLike, out: PathLike = ".") -> tuple[Path, Path]:
-    """Write `hierarchy.yaml` and `recipe.yaml` for a folder of class folders, or for a table of labels."""
+_BEST = """\
+# yaml-language-server: $schema=recipe.schema.json
+# The detector that catches the most unknown classes. It needs the extra `transformers`, and downloads 0.9 GB.
+#   finegrain run best.yaml --out out/first{draws}
+version: 1
+name: best
+# bases/fast is five times as quick, downloads 88 MB, and catches fewer.
+extends: bases/best
+hierarchy: hierarchy.yaml
+"""
+_SHORT = """
+# Some pictures lack a name. `pad` keeps a class that ends early, and leaves out a picture that is known only to an
+# ancestor of other classes. `skip` leaves out both.
+short_lineages: pad"""
+
+
+def init(source: PathLike, out: PathLike = ".", *, levels: str | Sequence[str] | None = None) -> tuple[Path, Path]:
+    """Write `hierarchy.yaml`, `recipe.yaml` and `best.yaml` for a folder of class folders, or for a table of labels.
+
+    `levels` names the label columns or the depths of the folders, from the top. Returns the first two files.
+    """
+    names = [name.strip() for name in (levels.split(",") if isinstance(levels, str) else levels or []) if name.strip()]
     data, folder = Path(source).expanduser().resolve(), Path(out)
     files = folder / "hierarchy.yaml", folder / "recipe.yaml"
     check_writable(folder)
-    if present := [path for path in files if path.exists()]:
+    if present := [path for path in (*files, folder / "best.yaml") if path.exists()]:
         raise InputError(*(f"{path}: this file exists. Move it away, or choose another --out." for path in present))
     if not data.exists():
         raise InputError(f"{source}: there is no such folder or table. Check the path.")
@@ -66,18 +89,28 @@ def init(source: PathLike, out: PathLike = ".") -> tuple[Path, Path]:
     is_near = root.is_relative_to(folder.resolve()) and not os.environ.get("FINEGRAIN_DATA")
     place = _quoted((root.relative_to(folder.resolve()) if is_near else root).as_posix())
     if data.is_dir():
-        levels, written = _folder_levels(data), f"{{kind: folder, root: {place}}}"
+        levels, written = names or _folder_levels(data), f"{{kind: folder, root: {place}}}"
         records = Folder(root=data).records(levels)
     else:
-        levels, written = _table_levels(data), f"{{kind: table, root: {place}, file: {_quoted(data.name)}}}"
-        records = LabelTable(root=root, file=data).records(levels)
-    tree = Tree({tuple(map(clean_name, record.lineage)) for record in records}, levels)
+        guess = _announced(guess_columns(data, names))
+        columns = ", ".join(f"{role}: {_quoted(header)}" for role, header in guess.columns.items())
+        written = (
+            f"{{kind: table, root: {place}, file: {_quoted(data.name)}{f', columns: {{{columns}}}' * bool(columns)}}}"
+        )
+        levels, records = guess.levels, LabelTable(root=root, file=data, columns=guess.columns).records(guess.levels)
+    if short := sum(not all(record.lineage) for record in records):
+        log.warning("%d picture(s) lack a name at some level. See `short_lineages` in the hierarchy.", short)
+    usable = (record for record in settled(records, levels, "pad", str(source)) if not record.dropped)
+    tree = Tree({tuple(map(clean_name, record.lineage)) for record in usable}, levels)
+    if any(len(leaf) != len(levels) for leaf in tree.leaves):
+        raise InputError(f"--levels: {source} has one depth of class folders. Name one level.")
     if len(tree.leaves) < 2:
         raise InputError(f"{source}: it holds one class, and a classifier needs two. Add more classes.")
     counts = _sample_sizes(tree)
     hierarchy = _HIERARCHY.format(
         name=_quoted(data.stem),
         source=written,
+        short=_SHORT * bool(short),
         sizes=", ".join(f"{len(tree.at_depth(depth + 1))} at level {depth + 1}" for depth in range(len(levels))),
         rename=" Rename them as you like, here and below." if data.is_dir() else "",
         levels=f"[{', '.join(map(_quoted, levels))}]",
@@ -86,8 +119,18 @@ def init(source: PathLike, out: PathLike = ".") -> tuple[Path, Path]:
     )
     write_text(files[0], hierarchy)
     write_text(files[1], _RECIPE.format(draws=" --draws 5" if counts else ""))
+    write_text(folder / "best.yaml", _BEST.format(draws=" --draws 5" if counts else ""))
     schema(folder)
     return files
+
+
+def _announced(guess: Guess) -> Guess:
+    log.info("Levels, from the top: %s", ", ".join(guess.levels))
+    if guess.others:
+        log.info("These would fit too, and --levels chooses: %s", "; ".join(map(",".join, guess.others)))
+    for role, header in guess.columns.items():
+        log.info("The %s is in the column '%s'", role, header)
+    return guess
 
 
 def _quoted(text: str) -> str:
@@ -95,36 +138,10 @@ def _quoted(text: str) -> str:
 
 
 def _folder_levels(root: Path) -> list[str]:
-    depth = Counter(len(record.lineage) for record in Folder(root=root).records([])).most_common(1)[0][0]
+    depth = max(len(record.lineage) for record in Folder(root=root).records([]))
     if not depth:
         raise InputError(f"{root}: its images are in no class folders. Sort them into some, or pass a table of labels.")
     return [f"level{number}" for number in range(1, depth)] + ["class"]
-
-
-def _table_levels(path: Path) -> list[str]:
-    """The longest chain of label columns in which each class lies within one class of the column before."""
-    table = read_table(path, ["path"])
-    columns = {name: [cells[column_key(name)] for _, cells in table.rows] for name in table.header}
-    others = ("path", "split", "group", "id", *CORNERS)
-    labels = {
-        n: cells
-        for n, cells in columns.items()
-        if column_key(n) not in others and all(cells) and 1 < len(set(cells)) <= len(cells) / 3
-    }
-    if not labels:
-        raise InputError(
-            f"{path}: none of {listed(table.header)} looks like a label. Add a filled column of class names."
-        )
-    chains: list[list[str]] = []
-    for name in sorted(labels, key=lambda name: len(set(labels[name]))):
-        fitting = [chain for chain in chains if _nests(labels[chain[-1]], labels[name])]
-        chains.append([*max(fitting, key=len, default=[]), name])
-    return max(reversed(chains), key=len)
-
-
-def _nests(coarse: list[str], fine: list[str]) -> bool:
-    # A few names may repeat under two parents; two unrelated columns pair up far more freely.
-    return len(set(coarse)) < len(set(zip(coarse, fine, strict=True))) <= 1.3 * len(set(fine))
 
 
 def _sample_sizes(tree: Tree) -> dict[str, int]:

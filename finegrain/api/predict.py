@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from finegrain.detector.judging import group_verdicts
+from finegrain.detector.judging import group_verdicts, picture_verdicts
 from finegrain.execution.batches import groups_of, opened_batch, report_broken
 from finegrain.files.folders import check_writable
 from finegrain.files.tables import write_csv
@@ -42,7 +42,7 @@ def predict(
             groups, seen = groups_of(batch.paths, group_by), batch.whole(bundle)
             table, errors = group_verdicts(bundle, seen, groups, str(detector)), seen.errors
         else:
-            table = pd.concat([verdicts(bundle, seen) for seen in batch.parts(bundle)], ignore_index=True)
+            table = pd.concat([picture_verdicts(bundle, seen) for seen in batch.parts(bundle)], ignore_index=True)
             errors = table.error.tolist()
         if out is not None:
             write_csv(Path(out), table)

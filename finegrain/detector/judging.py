@@ -96,7 +96,7 @@ def _outputs(bundle: Bundle, inputs: Tensor) -> Outputs:
     return outputs
 
 
-def verdicts(bundle: Bundle, seen: Seen) -> pd.DataFrame:
+def picture_verdicts(bundle: Bundle, seen: Seen) -> pd.DataFrame:
     rule, outputs = bundle.rule, seen.outputs
     novel = outputs[_NOVEL] if _NOVEL in outputs else rule.novel.fitted(outputs)
     return _table({"path": seen.names}, rule.columns(outputs, novel, rule.foreign.fitted(outputs)), seen.errors)
@@ -113,7 +113,7 @@ def group_verdicts(bundle: Bundle, seen: Seen, groups: Any, origin: str) -> pd.D
     own = pd.DataFrame({"path": seen.names, "error": seen.errors, "sound": [not error for error in seen.errors]})
     firsts = own.groupby(numbers.numpy()).agg({"path": "first", "error": "max", "sound": "sum"})
     if not own.sound.any():
-        table = verdicts(bundle, replace(seen, names=firsts.path.tolist(), errors=firsts.error.tolist()))
+        table = picture_verdicts(bundle, replace(seen, names=firsts.path.tolist(), errors=firsts.error.tolist()))
     else:
         columns = bundle.rule.group_columns(
             seen.outputs, numbers[own.sound.tolist()].unique(return_inverse=True)[1], bundle.about["accept"]

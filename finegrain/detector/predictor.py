@@ -15,7 +15,7 @@ from finegrain.compute.distributed import using_device
 from finegrain.compute.large_tensors import own_copy
 from finegrain.config.lineage import Lineage
 from finegrain.detector.bundle import Bundle
-from finegrain.detector.judging import group_verdicts, look_at
+from finegrain.detector.judging import group_verdicts, look_at, picture_verdicts
 from finegrain.detector.reading import as_features, as_groups, as_lineages
 from finegrain.detector.refitting import check_can_learn, extended_bundle, first_bundle, respelt, with_thumbnails
 from finegrain.files.folders import check_output
@@ -101,7 +101,9 @@ class Detector:
         """
         seen = look_at(self._bundle, pictures, self._origin)
         return (
-            verdicts(self._bundle, seen) if groups is None else group_verdicts(self._bundle, seen, groups, self._origin)
+            picture_verdicts(self._bundle, seen)
+            if groups is None
+            else group_verdicts(self._bundle, seen, groups, self._origin)
         )
 
     def embed(self, pictures: Any) -> NDArray[np.float32]:

@@ -1,10 +1,13 @@
 """What a run can tell of itself, with no test image: doubtful labels, and scores that rank backwards."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
+import torch
+from scipy.optimize import linear_sum_assignment
+from scipy.sparse import coo_array
 
 from finegrain.config.lineage import path_of
 from finegrain.detector.estimator import out_of_fold_predictions
@@ -12,6 +15,8 @@ from finegrain.evaluation.scorer import Scorer
 from finegrain.measures.detection import detection_metrics
 from finegrain.runs.comparisons import score_names
 from finegrain.runs.run import Run
+from finegrain.runtime.errors import listed
+from finegrain.splits.tree import Tree
 
 _BACKWARDS = 0.45
 _ENOUGH = 10
@@ -46,3 +51,24 @@ def backwards_scores(run: Run, scorer: Scorer) -> Iterator[str]:
                 f"The score '{name}' ranks backwards: it finds {what} less unusual than the other validation images "
                 f"(AUROC {auroc:.2f}). Do not rely on it with this model."
             )
+
+
+def misordered_classes(scorer: Scorer, order: Sequence[int]) -> list[str]:
+    """A warning, if a model's outputs would name the training and validation images far better in another order."""
+    split, seen = scorer.split, scorer.split.manifest.set.isin(["train", "val"])
+    if split.is_multi_label or seen.sum() < 3 * len(split.classes):
+        return []
+    predicted = torch.cat([part.logits.argmax(dim=1) for part in scorer.outputs(seen).parts()])
+    counts = coo_array(
+        (np.ones(len(predicted)), (predicted, scorer.labels[seen.tolist()])), (len(order),) * 2
+    ).toarray()
+    outputs, meant = linear_sum_assignment(counts, maximize=True)
+    found, best = np.trace(counts) / counts.sum(), counts[outputs, meant].sum() / counts.sum()
+    if best < 0.5 or best - found < max(0.05, 1.5 / math.sqrt(len(predicted))):
+        return []
+    tree = Tree(split.classes, split.hierarchy.levels)
+    names = [tree.short_name(split.classes[meant[output]]) for output in np.argsort(order)]
+    return [
+        f"The model is right on {found:.0%} of the training and validation images, and would be on {best:.0%} with its "
+        f"outputs in another order. Pass its own order as classes=[{listed(names, 30)}]."
+    ]

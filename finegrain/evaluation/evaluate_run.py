@@ -23,7 +23,7 @@ from finegrain.files.tables import read_frame_info, write_csv, write_frame
 from finegrain.files.yaml import write_document
 from finegrain.models.outputs import Outputs
 from finegrain.runs.comparisons import score_names
-from finegrain.runs.run import OUTPUTS, PREDICTIONS, RECIPE, SCORES_FILE, VERDICTS_FILE, WEIGHTS, Run
+from finegrain.runs.run import DOUBTFUL, OUTPUTS, PREDICTIONS, RECIPE, SCORES_FILE, VERDICTS_FILE, WEIGHTS, Run
 from finegrain.runtime.errors import InputError, RunError
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.progress import log

@@ -1,10 +1,13 @@
 """Finding the image files in a folder."""
 
 import os
-from collections import Counter
+import posixpath
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
+from finegrain.files.text import clean_name
 from finegrain.runtime.progress import log
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".dib", ".tif", ".tiff", ".webp", ".gif", ".avif", ".mpo"}
@@ -18,7 +21,7 @@ _SYSTEM_FOLDERS = {
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "ehthumbs.db"}
 
 
-def find_pictures(root: Path) -> list[Path]:
+def find_pictures(root: Path, quietly: bool = False) -> list[Path]:
     """The image files below `root` in name order, through symbolic links and without hidden files."""
     pictures, others = [], Counter[str]()
     for path in _files(root, frozenset()):
@@ -26,7 +29,7 @@ def find_pictures(root: Path) -> list[Path]:
             pictures.append(path)
         else:
             others[path.suffix.lower() or "with no extension"] += 1
-    if others:
+    if others and not quietly:
         kinds = ", ".join(f"{count:,} {suffix}" for suffix, count in others.most_common())
         log.warning("%s: passed over %d file(s) that are not named as pictures: %s.", root, others.total(), kinds)
     return pictures
@@ -39,3 +42,36 @@ def _files(folder: Path, inside: frozenset[Path]) -> Iterator[Path]:
         if entry.name.startswith(".") or entry.name.casefold() in _SYSTEM_FOLDERS | _SYSTEM_FILES:
             continue
         yield from _files(Path(entry.path), inside | {real}) if entry.is_dir() else [Path(entry.path)]
+
+
+class PictureIndex:
+    """Finds the picture that a table means, when it leaves out the extension, the folders or leading zeros."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for path in find_pictures(self.root, quietly=True):
+            for name in {_loosely(path.name), _loosely(path.stem)}:
+                found[name].append(path.relative_to(self.root).as_posix())
+        return found
+
+    def find(self, written: str) -> list[str]:
+        """The paths below the root that fit it best."""
+        if os.path.isfile(os.path.join(self.root, written)):
+            return [written]
+        *folders, name = written.split("/")
+        ending = "".join(f"/{_loosely(folder)}" for folder in folders)
+        fitting = [
+            path
+            for path in self._by_name.get(_loosely(name), [])
+            if "".join(f"/{_loosely(folder)}" for folder in path.split("/")[:-1]).endswith(ending)
+        ]
+        return [path for path in fitting if name in (posixpath.basename(path), Path(path).stem)] or fitting
+
+
+def _loosely(name: str) -> str:
+    name = clean_name(name).casefold()
+    return name.lstrip("0") or "0" if name.isdecimal() else name

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +20,14 @@ from finegrain.runtime.atomic import atomic_path, write_text
 from finegrain.runtime.errors import InputError, listed, suggest
 
 _HEADER_SEARCH_ROWS = 20
+_PARQUET = (".parquet", ".pq")
+_WORKBOOKS = (".xlsx", ".xlsm")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
+@lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     """Headers match whatever their case and spacing."""
     return re.sub(r"[\s_]+", "_", name.strip().casefold())
@@ -37,9 +40,16 @@ class Table:
     rows: list[tuple[int, dict[str, str]]]
     """Each row's line number, and its cells by `column_key`."""
     delimiter: str
+    header_line: int = 1
 
     def has(self, column: str) -> bool:
         return column_key(column) in map(column_key, self.header)
+
+    def require(self, column: str) -> None:
+        if not self.has(column):
+            raise InputError(
+                f"{self.path}:{self.header_line}: there is no column '{column}'. {suggest(column, self.header)}"
+            )
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
@@ -60,8 +70,12 @@ class Table:
 
 def read_table(path: Path, required: Sequence[str], encoding: str | None = None) -> Table:
     """Read CSV, TSV, Parquet or an Excel workbook. The header is the first row that holds the first required column."""
-    lines, delimiter = _lines(path, required[0], encoding)
-    start = _find_header(lines, required[0]) or 0
+    return _table(path, *_lines(path, "".join(required[:1]), encoding), required)
+
+
+def _table(path: Path, lines: Lines, delimiter: str, required: Sequence[str]) -> Table:
+    found = (_find_header(lines, column) for column in (*required[:1], ""))
+    start = next((index for index in found if index is not None), 0)
     if len(lines) <= start + 1:
         raise InputError(f"{path}: the table has no rows. It needs a header with {listed(required)}, then rows.")
     header_line, header = lines[start]
@@ -78,30 +92,46 @@ def read_table(path: Path, required: Sequence[str], encoding: str | None = None)
     if faults:
         raise InputError(*faults)
     blank = [""] * len(keys)
+    if set(lines[start + 1][1]) <= {"[t]", "[f]"}:  # EcoTaxa gives each column's type there.
+        start += 1
     rows = [(line, dict(zip(keys, cells + blank, strict=False))) for line, cells in lines[start + 1 :]]
-    return Table(path, [name for name in header if name], rows, delimiter)
+    return Table(path, [name for name in header if name], rows, delimiter, header_line)
 
 
 def find_table(path: Path, column: str, encoding: str | None = None) -> Table | None:
     """The table, if it has this column."""
-    return (
-        None
-        if _find_header(_lines(path, column, encoding)[0], column) is None
-        else read_table(path, [column], encoding)
-    )
+    lines, delimiter = _lines(path, column, encoding)
+    return None if _find_header(lines, column) is None else _table(path, lines, delimiter, [column])
+
+
+def read_list(path: Path, pattern: str, header: Sequence[str], encoding: str | None = None) -> Table | None:
+    """A text file with no header, if each of its lines has the pattern, whose brackets are then the cells."""
+    if path.suffix.lower() in (*_PARQUET, *_WORKBOOKS):
+        return None
+    rows, keys = [], list(map(column_key, header))
+    for number, line in enumerate(read_text(path, encoding).splitlines(), start=1):
+        if match := re.fullmatch(pattern, line.strip()):
+            rows.append((number, dict(zip(keys, match.groups(""), strict=True))))
+        elif line.strip():
+            return None
+    return Table(path, list(header), rows, " ") if rows else None
 
 
 def _lines(path: Path, column: str, encoding: str | None) -> tuple[Lines, str]:
-    if path.suffix.lower() in (".parquet", ".pq"):
+    if path.suffix.lower() in _PARQUET:
         return _parquet_lines(path), ","
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
+    if path.suffix.lower() in _WORKBOOKS:
         return _sheet_lines(path, column), ","
     return _text_lines(path, column, encoding)
 
 
 def _find_header(lines: Lines, column: str) -> int | None:
-    top = enumerate(lines[:_HEADER_SEARCH_ROWS])
-    return next((index for index, (_, cells) in top if column_key(column) in map(column_key, cells)), None)
+    """With no column to look for, the first of the fullest rows."""
+    top = [cells for _, cells in lines[:_HEADER_SEARCH_ROWS]]
+    if not column:
+        filled = [sum(map(bool, cells)) for cells in top]
+        return next((index for index, count in enumerate(filled) if count >= 0.7 * max(filled) and count > 1), None)
+    return next((index for index, cells in enumerate(top) if column_key(column) in map(column_key, cells)), None)
 
 
 def _text_lines(path: Path, column: str, encoding: str | None) -> tuple[Lines, str]:
@@ -134,14 +164,17 @@ def _sheet_lines(path: Path, column: str) -> Lines:
 
 
 def _parquet_lines(path: Path) -> Lines:
-    table = read_parquet(path)
+    table = read_parquet(path, nested=False)
     cells = [["" if cell is None else str(cell).strip() for cell in column.to_pylist()] for column in table.columns]
     return [(0, table.column_names), *enumerate(map(list, zip(*cells, strict=True)), start=1)]
 
 
-def read_parquet(path: Path) -> pa.Table:
+def read_parquet(path: Path, nested: bool = True) -> pa.Table:
     try:
-        return pq.read_table(path)
+        plain = (
+            None if nested or path.is_dir() else [own.name for own in pq.read_schema(path) if not own.type.num_fields]
+        )
+        return pq.read_table(path, columns=plain)
     except (OSError, pa.ArrowException) as error:
         reason = "is not a readable Parquet file" if path.exists() else "is missing"
         raise InputError(f"{path}: this {reason}. Check the path, or write the file again.") from error
@@ -150,11 +183,17 @@ def read_parquet(path: Path) -> pa.Table:
 def read_frame(path: Path) -> pd.DataFrame:
     """A Parquet file of ours, with its lists as tuples so that they can be compared and hashed."""
     table = read_parquet(path)
-    frame: pd.DataFrame = table.to_pandas()
+    frame: pd.DataFrame = table.drop_columns(
+        [own.name for own in table.schema if pa.types.is_list(own.type)]
+    ).to_pandas()
     for column in table.schema:
         if pa.types.is_list(column.type):
-            frame[column.name] = [None if cell is None else tuple(cell) for cell in table[column.name].to_pylist()]
-    return frame
+            cells = (cell for part in table[column.name].chunks for cell in part.to_pylist())
+            shared: dict[Any, Any] = {None: None}  # A million rows have few different lineages.
+            frame[column.name] = [
+                shared.setdefault(own := None if cell is None else tuple(cell), own) for cell in cells
+            ]
+    return frame[table.column_names]
 
 
 def read_frame_info(path: Path) -> Any:

@@ -43,12 +43,12 @@ def read_vectors(path: Path, key: str | None) -> NDArray[Any]:
 
 
 def non_finite_rows(vectors: NDArray[Any]) -> NDArray[np.intp]:
-    with np.errstate(over="ignore"):
-        parts = (
-            vectors[start : start + _ROWS_AT_ONCE].astype(np.float32, copy=False)
-            for start in range(0, len(vectors), _ROWS_AT_ONCE)
-        )
-        return np.flatnonzero(np.concatenate([[], *(~np.isfinite(part).all(axis=1) for part in parts)]))
+    is_finite = np.ones(len(vectors), dtype=bool)
+    for rows in (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(vectors), _ROWS_AT_ONCE)):
+        with np.errstate(over="ignore"):
+            is_finite[rows] = np.isfinite(vectors[rows].astype(np.float32, copy=False)).all(axis=1)
+        release(vectors)
+    return np.flatnonzero(~is_finite)
 
 
 def _chosen(path: Path, key: str | None, names: list[str]) -> str:

@@ -16,6 +16,7 @@ from finegrain.models.network import Network
 from finegrain.models.settings import ModelSettings
 from finegrain.runtime.paths import cache_folder
 from finegrain.sources.base import Source
+from finegrain.splits.manifest import read_content
 
 _SHARD_ROWS = 512
 """Few, since a backbone may take minutes over them, and a killed process loses its last shard."""
@@ -55,6 +56,8 @@ def _cached(trunk: Backbone, images: pd.DataFrame, sources: Mapping[str, Source]
 
 
 def _embeddings(images: pd.DataFrame, sources: Mapping[str, Source]) -> Rows:
+    for row in images[:: max(1, len(images) // 32)].itertuples():
+        read_content(row, sources)
     parts = [sources[origin].vectors_of(own.path.tolist()) for origin, own in images.groupby("origin", sort=False)]
     return (
         parts[0]

@@ -93,7 +93,7 @@ class _Planner:
         return outliers and self._once(outliers.dump(), lambda: read_outliers(outliers, file.document, self.download))
 
     def _pool(self, file: RecipeFile, split: Split, found: Survey) -> Pool | None:
-        if not (read := self._outliers(file)):
+        if split.hierarchy.source.has_vectors or not (read := self._outliers(file)):
             return None
         return self._once(
             (id(read), id(split)),

@@ -21,7 +21,8 @@ from finegrain.splits.manifest import Split
 
 WEIGHTS, OUTPUTS, RECIPE, HISTORY = "model.safetensors", "outputs.safetensors", "recipe.yaml", "history.csv"
 SCORES_FILE, PREDICTIONS, VERDICTS_FILE = "scores.parquet", "predictions.parquet", "verdicts.parquet"
-METRICS, DOUBTFUL = "metrics.csv", "doubtful_labels.csv"
+METRICS = "metrics.csv"
+DOUBTFUL = "doubtful_labels.csv"
 _TIED_SHARE = 0.1
 
 

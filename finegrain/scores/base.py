@@ -22,7 +22,7 @@ State = dict[str, Tensor]
 
 NEEDS = {
     "logits": "logits",
-    "features": "features",
+    "features": "features, which evaluate_model takes as features=NAME_OF_MODULE",
     "linear": "logits that are a linear function of the features",
     "nonnegative": "features that are never negative, as a ResNet's are and a transformer's are not",
     "members": "an ensemble's members",

@@ -8,6 +8,7 @@ from finegrain.config.registry import Registry
 from finegrain.sources.base import Source
 from finegrain.sources.celeba import CelebA
 from finegrain.sources.cub import Cub
+from finegrain.sources.embeddings import Embeddings
 from finegrain.sources.fgvc_aircraft import FgvcAircraft
 from finegrain.sources.folder import Folder
 from finegrain.sources.hub import Hub
@@ -18,7 +19,19 @@ from finegrain.sources.stanford_cars import StanfordCars
 from finegrain.sources.table import LabelTable
 
 SOURCES = Registry[Source](
-    "source", "kind", CelebA, Cub, FgvcAircraft, Folder, Hub, Idx, LabelTable, ShipRSImageNet, Silhouettes, StanfordCars
+    "source",
+    "kind",
+    CelebA,
+    Cub,
+    Embeddings,
+    FgvcAircraft,
+    Folder,
+    Hub,
+    Idx,
+    LabelTable,
+    ShipRSImageNet,
+    Silhouettes,
+    StanfordCars,
 )
 
 AnySource = Annotated[SerializeAsAny[Source], BeforeValidator(SOURCES.parse)]

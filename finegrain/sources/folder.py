@@ -20,9 +20,10 @@ class Folder(FileSource):
         records = [self._record(file.relative_to(self.root).as_posix()) for file in files]
         if not records:
             raise self.absent("a folder of images, as in root/[train/]class/.../image.jpg")
-        if levels:
-            self._check_layout(records, levels)
-        return records
+        if not levels:
+            return records
+        depth = self._check_layout(records, levels)
+        return [record._replace(lineage=(*record.lineage, *[""] * depth)[:depth]) for record in records]
 
     def _record(self, path: str) -> Record:
         *folders, name = path.split("/")
@@ -41,10 +42,12 @@ class Folder(FileSource):
             group = match[1 if self.group_pattern.groups else 0] or ""
         return Record(clean_name(path), path, tuple(folders), partition, group)
 
-    def _check_layout(self, records: list[Record], levels: Sequence[str]) -> None:
+    def _check_layout(self, records: list[Record], levels: Sequence[str]) -> int:
+        """Returns how many folders deep the classes are. An image that lies higher has a short lineage."""
         depths = Counter(len(record.lineage) for record in records)
-        expected = 1 if depths[1] > depths[len(levels)] else len(levels)
-        if strays := [record.path for record in records if len(record.lineage) != expected]:
+        is_flat = depths[1] > depths[len(levels)] and len(depths.keys() - {0, 1}) == 0
+        expected = 1 if is_flat else len(levels)
+        if strays := [r.path for r in records if not 0 < len(r.lineage) <= expected or not depths[expected]]:
             raise InputError(
                 f"{self.root}: each image belongs {expected} class folder(s) deep ({'/'.join(levels[-expected:])}), "
                 f"but not {listed(strays, 4)}. Move them, or change `levels`."
@@ -55,3 +58,4 @@ class Folder(FileSource):
                 f"{self.root}: some images are in train, val or test folders, but not {listed(loose, 4)}. "
                 "Move them into one. If `train` or `test` is the name of a class, use a `table` source."
             )
+        return expected

@@ -1,41 +1,91 @@
 """Images listed in a table."""
 
 import posixpath
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, ClassVar, Literal
 
+from pydantic import field_validator
+
+from finegrain.config.lineage import Lineage
 from finegrain.config.settings import Encoding
+from finegrain.files.finding import PictureIndex
 from finegrain.files.pictures import Box
-from finegrain.files.tables import Table, column_key, read_table
+from finegrain.files.tables import column_key, find_table, read_list, read_table
 from finegrain.files.text import clean_name
-from finegrain.runtime.errors import Faults, InputError
+from finegrain.reporting.formats import Table
+from finegrain.runtime.errors import Faults, InputError, listed, suggest
 from finegrain.sources.base import PARTITION_NAMES, FileSource, Record, pixel_box
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
+EXTENT = ("x", "y", "width", "height")
+PATH_AND_LABEL = r"([^,;]+?)\s+(-?\d+)"
+"""A line of a list with no header, as OpenOOD's are."""
+_ROLES = ("path", "id", "split", "group", "box", "label", "lineage", *CORNERS, *EXTENT)
+_CLASS_IDS = ("label", "class_id", "label_id", "category_id", "id")
 _FAILED_FORMULAS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"}
 _HAS = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["0", "-1", "false", "no"], False)
+_FAULTS_SHOWN = 10
+
+Cells = dict[str, str]
 
 
 class LabelTable(FileSource):
     kind: str = "table"
     root: Path = Path()
-    file: Path
+    file: Path | dict[Literal["train", "val", "test"], Path]
     encoding: Encoding | None = None
+    columns: dict[str, str] = {}
+    """The header of each level, and of `path`, `split`, `group` and the box, where it is not that name."""
+    classes: Path | None = None
+    """A second table, which gives the names and the ancestors of the class ids in the first."""
 
-    def _table(self, *required: str) -> Table:
-        file = self.root / self.file.expanduser()
-        if not file.is_file():
-            raise self.absent(f"the table {self.file}, with a column `path` and one column per level")
-        return read_table(file, ["path", *required], self.encoding)
+    names_rows_by: ClassVar[str] = "path"
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _box_as_a_list(cls, columns: Any) -> Any:
+        if not isinstance(columns, dict) or not isinstance(box := columns.get("box"), list):
+            return columns
+        if len(box) != 4:
+            raise ValueError("list the box's four columns: left, top, right and bottom.")
+        roles = EXTENT if re.search(r"width$|(^|[^a-z])w$", str(box[2]).casefold()) else CORNERS
+        return {key: value for key, value in columns.items() if key != "box"} | dict(zip(roles, box, strict=True))
+
+    def _header(self, role: str) -> str:
+        return self.columns.get(role, role)
+
+    def _file(self, name: Path) -> Path:
+        if not (file := self.root / name.expanduser()).is_file():
+            raise self.absent(f"the table {name}, with a column `{self.names_rows_by}` and one column per level")
+        return file
+
+    def _tables(self, label: str) -> Iterator[tuple[str, Table]]:
+        """Each with the partition that it stands for, if any."""
+        first = self._header(self.names_rows_by)
+        for partition, name in self.file.items() if isinstance(self.file, dict) else [("", self.file)]:
+            file = self._file(name)
+            table = find_table(file, first, self.encoding) or read_list(
+                file, PATH_AND_LABEL, [first, label], self.encoding
+            )
+            try:
+                yield partition, table or read_table(file, [first], self.encoding)
+            except InputError as error:
+                fix = f" To use another column, add `columns: {{{self.names_rows_by}: ITS HEADER}}` to the source."
+                raise InputError(*(fault + fix * ("no column" in fault) for fault in error.faults)) from error
 
     def attribute_records(self, at: str) -> tuple[list[str], list[Record]]:
         """Each column that is not otherwise spoken for is an attribute."""
-        table = self._table()
-        names = [name for name in table.header if column_key(name) not in ("id", "path", "split", "group", *CORNERS)]
-        records = []
-        for record, (line, row) in zip(self.records([]), table.rows, strict=True):
-            cells = {name: row[column_key(name)].casefold() for name in names}
+        tables, taken = (
+            [table for _, table in self._tables("label")],
+            {*self.columns.values(), "id", "path", "split", "group", *CORNERS},
+        )
+        names = [name for name in tables[0].header if column_key(name) not in map(column_key, taken)]
+        rows, records = ((table, *row) for table in tables for row in table.rows), []
+        for record, (table, line, row) in zip(self.records([]), rows, strict=True):
+            cells = {name: row.get(column_key(name), "").casefold() for name in names}
             if odd := [name for name in names if cells[name] not in _HAS]:
                 raise InputError(
                     f"{table.path}:{line}: {odd[0]} is '{cells[odd[0]]}'. Write 1 or 0, or remove the column."
@@ -44,62 +94,156 @@ class LabelTable(FileSource):
         return names, records
 
     def records(self, levels: Sequence[str]) -> list[Record]:
-        table = self._table(*levels[-1:])
-        file = table.path
-        if 0 < sum(map(table.has, CORNERS)) < len(CORNERS):
-            raise InputError(f"{file}: a box needs all of the columns {', '.join(CORNERS)}. Add the rest.")
-        if not levels:
-            labels = [name for name in ("class", "label") if table.has(name)][:1]
-        else:
-            labels = list(levels if all(map(table.has, levels)) else levels[-1:])
-        records, faults = [], Faults()
-        for line, row in table.rows:
-            with faults.collect():
-                records.append((line, _record(table, f"{file}:{line}", row, labels)))
-        boxes_per_image = Counter(record.path for _, record in records)
-        first_lines: dict[str, int] = {}
-        unique = []
-        for line, record in records:
-            if record.box and boxes_per_image[record.path] > 1:
-                # Crops of one picture share its background, so they stay together.
-                record = record._replace(
-                    id=f"{record.id}#{','.join(map(str, record.box))}", group=record.group or record.id
-                )
-            if (first := first_lines.setdefault(record.id, line)) != line:
-                faults.add(f"{file}:{line}: '{record.id}' is already listed on line {first}. Keep one row.")
-            unique.append(record)
+        if odd := [role for role in self.columns if levels and role not in (*_ROLES, *levels)]:
+            raise InputError(
+                f"{self.root}: `columns` has '{odd[0]}', which is no level. {suggest(odd[0], [*levels, *_ROLES])}"
+            )
+        found, faults, index = [], Faults(), PictureIndex(self.root)
+        for partition, table in self._tables(self._header(levels[-1] if levels and not self.classes else "label")):
+            self._check_columns(table)
+            lineage_of = self._labeller(table, levels)
+            for line, row in table.rows:
+                try:
+                    record = self._record(table, row, lineage_of(row), partition)
+                    found.append((table.path, line, self._located(record, len(found), index)))
+                except _RowError as error:
+                    faults.add(f"{table.path}:{line}: {error}")
+        records = _with_unique_ids(found, faults)
+        if len(faults.found) > _FAULTS_SHOWN:
+            raise InputError(
+                *faults.found[:_FAULTS_SHOWN], f"{len(faults.found) - _FAULTS_SHOWN:,} more rows have faults."
+            )
         faults.raise_any()
-        return unique
+        return records
 
+    def _check_columns(self, table: Table) -> None:
+        for role in self.columns.keys() & {"split", "group", "lineage", *CORNERS, *EXTENT}:
+            table.require(self.columns[role])
+        is_partial = 0 < sum(table.has(self._header(role)) for role in CORNERS) < 4
+        if is_partial or 0 < len(self.columns.keys() & EXTENT) < 4:
+            raise InputError(
+                f"{table.path}: a box needs all of {', '.join(CORNERS if is_partial else EXTENT)}. Add the rest."
+            )
+        if self.names_rows_by == "path" and re.match(
+            r"(https?|s3|gs|ftp)://", url := table.rows[0][1][column_key(self._header("path"))]
+        ):
+            raise InputError(
+                f"{table.path}:{table.rows[0][0]}: '{url}' is a URL, and the pictures must be downloaded first. Save each "
+                "under its id, and name that column as `columns: {path: ...}`."
+            )
 
-def _record(table: Table, place: str, row: dict[str, str], labels: list[str]) -> Record:
-    if empty := [name for name in ("path", *labels) if not row[column_key(name)]]:
-        raise InputError(f"{place}: the column '{empty[0]}' is empty. Fill it, or remove the row.")
-    if failed := [name for name in ("group", *labels) if row.get(column_key(name)) in _FAILED_FORMULAS]:
-        raise InputError(f"{place}: {failed[0]} is {row[column_key(failed[0])]}, a formula that failed. Correct it.")
-    partition = row.get("split", "").casefold()
-    if "split" in row and partition not in PARTITION_NAMES:
-        raise InputError(f"{place}: split is '{row['split']}'. Write train, val or test.")
-    path = posixpath.normpath(row["path"].replace("\\", "/"))
-    lineage = tuple(row[column_key(name)] for name in labels)
-    return Record(
-        clean_name(path),
-        path,
-        lineage,
-        PARTITION_NAMES.get(partition, ""),
-        clean_name(row.get("group", "")),
-        _box(table, place, row),
-    )
+    def _labeller(self, table: Table, levels: Sequence[str]) -> Callable[[Cells], Lineage]:
+        """What gives a row's lineage, in which a name that the row lacks is empty."""
+        if self.classes and levels:
+            return self._through_classes(table, self._file(self.classes), levels)
+        if not levels:
+            own = [name for name in ("class", self._header("label")) if table.has(name)][:1]
+            return lambda row: tuple(filter(None, (row[column_key(name)] for name in own)))
+        return self._names(table, levels)
 
+    def _names(self, table: Table, levels: Sequence[str]) -> Callable[[Cells], Lineage]:
+        if joined := self.columns.get("lineage"):
+            blank = [""] * len(levels)
+            return lambda row: tuple([*re.split(r"\s*[>;|]\s*", row[column_key(joined)]), *blank][: len(levels)])
+        for level in (level for level in levels if level in self.columns or level == levels[-1]):
+            table.require(self._header(level))
+        headers = list(map(self._header, levels))
+        keys, shared = list(map(column_key, headers if all(map(table.has, headers)) else headers[-1:])), {}
+        return lambda row: shared.setdefault(names := tuple(row[key] for key in keys), names)
 
-def _box(table: Table, place: str, row: dict[str, str]) -> Box | None:
-    cells = [row.get(corner, "") for corner in CORNERS]
-    if not any(cells):
-        return None
-    corners = [number for cell in cells if (number := table.number(cell)) is not None and abs(number) < 1e9]
-    if len(corners) < len(CORNERS) or max(corners) <= 1:
-        raise InputError(
-            f"{place}: the box is {cells}. Give four numbers in pixels with no thousands separator, or "
-            "leave all four empty."
+    def _through_classes(self, table: Table, file: Path, levels: Sequence[str]) -> Callable[[Cells], Lineage]:
+        leaf = self._header("lineage" if "lineage" in self.columns else levels[-1])
+        classes = find_table(file, leaf, self.encoding) or read_list(
+            file, r"(\d+)[\s,:]+([^,;]+)", ["id", leaf], self.encoding
         )
-    return pixel_box(*corners)
+        classes = classes or read_table(file, [leaf], self.encoding)
+        ids = (
+            [self.columns["label"]]
+            if "label" in self.columns
+            else [*_CLASS_IDS[:-1], *filter(classes.has, table.header)]
+        )
+        own = next(filter(table.has, ids), ids[0])
+        table.require(own)
+        theirs = next(filter(classes.has, (own, *_CLASS_IDS)), own)
+        classes.require(theirs)
+        names_of, lineages = self._names(classes, levels), dict[str, Lineage]()
+        for line, row in classes.rows:
+            if lineages.setdefault(key := _as_id(row[column_key(theirs)]), names_of(row)) != names_of(row) and key:
+                raise InputError(f"{file}:{line}: {theirs} '{key}' is listed above with other names. Keep one row.")
+        blank = ("",) * len(names_of(classes.rows[0][1]))
+
+        def lineage_of(row: Cells) -> Lineage:
+            if (key := _as_id(row[column_key(own)])) in ("", "-1"):
+                return blank
+            if key not in lineages:
+                raise _RowError(f"{own} is '{key}', which {file.name} does not list. Add it there.")
+            return lineages[key]
+
+        return lineage_of
+
+    def _record(self, table: Table, row: Cells, lineage: Lineage, partition: str) -> Record:
+        first = self._header(self.names_rows_by)
+        name, group, split = (
+            row.get(column_key(self._header(role))) for role in (self.names_rows_by, "group", "split")
+        )
+        if not name:
+            raise _RowError(f"the column '{first}' is empty. Fill it, or remove the row.")
+        if failed := _FAILED_FORMULAS.intersection((group, *lineage)):
+            raise _RowError(f"a label or the group is {min(failed)}, a formula that failed. Correct it.")
+        if split is not None and not partition and split.casefold() not in PARTITION_NAMES:
+            raise _RowError(f"split is '{split}'. Write train, val or test.")
+        if table.delimiter == " " and lineage == ("-1",):
+            lineage = ("",)
+        partition = partition or PARTITION_NAMES.get((split or "").casefold(), "")
+        return Record(name, name, lineage, partition, clean_name(group or ""), self._box(table, row))
+
+    def _located(self, record: Record, row: int, index: PictureIndex) -> Record:
+        """With its id, and the path that `read` finds it by."""
+        written = posixpath.normpath(record.path.replace("\\", "/"))
+        path, *others = index.find(written) or [written]
+        if others:
+            raise _RowError(
+                f"'{written}' could be {listed([path, *others], 3)}. Write more of its path, or remove one."
+            )
+        return record._replace(id=clean_name(written), path=path)
+
+    def _box(self, table: Table, row: Cells) -> Box | None:
+        roles = EXTENT if "width" in self.columns else CORNERS
+        if not any(cells := [row.get(column_key(self._header(role)), "") for role in roles]):
+            return None
+        numbers = [number for cell in cells if (number := table.number(cell)) is not None and abs(number) < 1e9]
+        if len(numbers) < 4 or max(numbers) <= 1:
+            raise _RowError(
+                f"the box is {cells}. Give four numbers in pixels with no thousands separator, or leave all four empty."
+            )
+        left, top, right, bottom = numbers
+        return pixel_box(left, top, *((left + right, top + bottom) if roles is EXTENT else (right, bottom)))
+
+
+class _RowError(Exception):
+    """A fault in one row, and its fix."""
+
+
+def _as_id(cell: str) -> str:
+    """A spreadsheet may have made 007 into 7, and pandas 7 into 7.0."""
+    return str(int(match[1])) if (match := re.fullmatch(r"(-?\d+)(\.0)?", cell)) else cell
+
+
+def _with_unique_ids(found: Sequence[tuple[Path, int, Record]], faults: Faults) -> list[Record]:
+    rows_per_image = Counter(record.path for _, _, record in found)
+    firsts: dict[str, int] = {}
+    records = []
+    for position, (file, line, record) in enumerate(found):
+        if record.box and rows_per_image[record.path] > 1:
+            # Crops of one picture share its background, so they stay together.
+            record = record._replace(
+                id=f"{record.id}#{','.join(map(str, record.box))}", group=record.group or record.id
+            )
+        if (first := firsts.setdefault(record.id, position)) != position:
+            place = f"line {found[first][1]}" + f" of {found[first][0].name}" * (found[first][0] != file)
+            faults.add(
+                f"{file}:{line}: '{record.id}' is already listed on {place}. Several rows for one picture must be boxes, "
+                f"in the columns {', '.join(CORNERS)}. Add those, or keep one row."
+            )
+        records.append(record)
+    return records

@@ -9,7 +9,7 @@ import pandas as pd
 from finegrain.config.lineage import Lineage, path_of
 from finegrain.runtime.errors import Faults, InputError, listed
 from finegrain.runtime.hashing import digest, shuffled
-from finegrain.sources.base import Record
+from finegrain.sources.base import Record, Source
 from finegrain.splits.attributes import attribute_holdouts, attribute_records
 from finegrain.splits.audit import find_leaks, verify
 from finegrain.splits.hierarchy import HierarchyFile, OwnClasses
@@ -18,6 +18,7 @@ from finegrain.splits.inspection import Prints, inspect
 from finegrain.splits.labels import labelled_records
 from finegrain.splits.manifest import Row, Split
 from finegrain.splits.partitions import assign_partitions, surplus_training_ids
+from finegrain.splits.short_lineages import ONLY_AN_ANCESTOR, VAGUE
 from finegrain.splits.tree import Tree
 
 
@@ -45,6 +46,7 @@ def survey(file: HierarchyFile, download: bool, faults: Faults) -> Survey:
     hierarchy, document = file.hierarchy, file.document
     others: list[tuple[str, Record]] = []
     prints, sources = [], {}
+    _check_kinds(file)
     for name, source in hierarchy.sources().items():
         if download:
             source.download()
@@ -97,6 +99,18 @@ def survey(file: HierarchyFile, download: bool, faults: Faults) -> Survey:
     )
     protocol = digest(images, sorted(foreign.items()), choices)
     return Survey(file, everything, joined, named, present, foreign, protocol)
+
+
+def _check_kinds(file: HierarchyFile) -> None:
+    def kind(source: Source) -> str:
+        return f"embeddings of {source.vectors_of([]).width} numbers" if source.has_vectors else "pictures"
+
+    (_, main), *others = ((name, kind(source)) for name, source in file.hierarchy.sources().items())
+    for name, own in others:
+        if own != main:
+            raise InputError(
+                f"{file.document.at('true_ood', name)}: it holds {own}, and `source` {main}. Make them alike."
+            )
 
 
 def build_split(found: Survey, draw: int, faults: Faults) -> Split:
@@ -196,5 +210,11 @@ def _check_sizes(split: Split, found: Survey, holdouts: Holdouts) -> None:
     faults.raise_any()
     if not hierarchy.multi_label and (lost := sorted(holdouts.sets.keys() - set(manifest.lineage))):
         split.warnings.append(f"No image of the held-out {listed(map(path_of, lost))} is left to evaluate{drops}.")
+    if vague := sorted({path_of(leaf) for leaf in found.present.leaves if VAGUE.fullmatch(leaf[-1])}):
+        split.warnings.append(
+            f"{listed(vague, 4)} may hold pictures of other classes, and each counts as a class. If so, `exclude` them."
+        )
+    if count := (split.dropped.reason == ONLY_AN_ANCESTOR).sum():
+        split.warnings.append(f"{count:,} picture(s) are left out: each is {ONLY_AN_ANCESTOR}.")
     if untested := sorted(trained - set(manifest.lineage[manifest.set == "test"])):
         split.warnings.append(f"The known {listed(map(path_of, untested))} has no test image.")

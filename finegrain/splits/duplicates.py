@@ -19,7 +19,7 @@ def find_copies(candidates: Prints, originals: Prints, near: bool = True) -> dic
     """For each candidate that is a copy, the position of its original."""
     by_digest = {key: position for position, key in enumerate(originals.digests)}
     copies = {index: by_digest[key] for index, key in enumerate(candidates.digests) if key in by_digest}
-    if not (near and candidates.digests and originals.digests):
+    if not (near and candidates.views.size and originals.views.size):
         return copies
     (views, owners), (queries, askers) = _distinct_views(originals), _distinct_views(candidates)
     tree = KDTree(_coarse(views))

@@ -94,6 +94,7 @@ class Hierarchy(Settings):
     images_per_set: PositiveInt | None = None
     long_tail: Annotated[float, Field(ge=1)] = 1
     duplicates: Literal["near", "exact"] = "near"
+    short_lineages: Literal["error", "pad", "skip"] = "error"
     seed: NonNegativeInt = 0
 
     @field_validator("holdout", "holdout_sets", "tuning", "true_ood", mode="before")

@@ -50,6 +50,8 @@ def inspect(source: Source, records: Sequence[Record], at: str, faults: Faults) 
 
     Unusable ones that the source does not skip are faults.
     """
+    if source.has_vectors:
+        return source, list(records), _vector_prints(source, records)
     problems: dict[Literal["missing", "broken"], dict[int, str]] = {"missing": {}, "broken": {}}
     keys: dict[int, str] = {}
     for index, record in enumerate(records):
@@ -91,6 +93,16 @@ def inspect(source: Source, records: Sequence[Record], at: str, faults: Faults) 
                 f"{at}: {len(found):,} {problem} image(s). Restore them, or add `{problem}: skip` to this source.",
             )
     return source, marked, Prints([key.decode() for key in prints["digest"]], prints["views"])
+
+
+def _vector_prints(source: Source, records: Sequence[Record]) -> Prints:
+    """Only an equal vector is a copy, so there are no thumbnails."""
+    rows = source.vectors_of([record.path for record in records])
+    parts = (rows.take(range(start, min(start + 8192, len(rows)))) + 0.0 for start in range(0, len(rows), 8192))
+    return Prints(
+        [source.digest("", row.tobytes()) for part in parts for row in part],
+        np.zeros((len(rows), 2, 0, 0, 3), np.uint8),
+    )
 
 
 def _print(source: Source, record: Record) -> NDArray[Any]:

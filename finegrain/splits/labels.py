@@ -11,6 +11,7 @@ from finegrain.files.yaml import Document, Keys
 from finegrain.runtime.errors import Faults, InputError, listed, suggest
 from finegrain.sources.base import Record
 from finegrain.splits.hierarchy import HierarchyFile
+from finegrain.splits.short_lineages import settled
 from finegrain.splits.tree import Tree
 
 
@@ -18,7 +19,7 @@ def labelled_records(file: HierarchyFile, faults: Faults) -> tuple[list[Record],
     """The main source's records, and the tree of all the classes that may be named."""
     hierarchy, document = file.hierarchy, file.document
     levels = hierarchy.levels
-    records = hierarchy.source.records(levels)
+    records = settled(hierarchy.source.records(levels), levels, hierarchy.short_lineages, document.at("source"))
     cleaned = {lineage: tuple(map(clean_name, lineage)) for lineage in hierarchy.source.catalogue(levels, records)}
     classes = set(cleaned.values())
     if not classes:
@@ -37,7 +38,7 @@ def labelled_records(file: HierarchyFile, faults: Faults) -> tuple[list[Record],
             f"{document.at('levels')}: the source labels {max(depths)} level(s), not all of {listed(levels)}.{own} "
             f"Label every level, or add a `tree` that places each {levels[-1]}."
         )
-    records = [record._replace(lineage=cleaned.get(record.lineage, ())) for record in records]
+    records = [r if (own := cleaned.get(r.lineage, ())) == r.lineage else r._replace(lineage=own) for r in records]
     return records, Tree(cleaned.values(), levels)
 
 

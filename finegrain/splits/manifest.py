@@ -1,6 +1,6 @@
 """A finished split: its table, its identity, and its folder."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -40,12 +40,17 @@ class Row(NamedTuple):
 
 def read_picture(row: Any, sources: Mapping[str, Source], size: Size | None, draft: bool = True) -> NDArray[np.uint8]:
     """The cropped pixels of a manifest row."""
+    return read_content(row, sources, lambda content: sources[row.origin].pixels(content, size, row.box, draft))
+
+
+def read_content(row: Any, sources: Mapping[str, Source], decode: Callable[[bytes], Any] = bytes) -> Any:
+    """What the source holds for a manifest row, if that is still what it was."""
     source = sources[row.origin]
     try:
         content = source.read(row.path)
         if source.digest(row.path, content) != row.digest:
             raise PictureError("it changed after the split was made")
-        return source.pixels(content, size, row.box, draft)
+        return decode(content)
     except (PictureError, OSError) as error:
         raise InputError(
             f"{source.locate(row.path)}: cannot be used ({error}). If the data has moved, pass its folder as --data. "

@@ -59,6 +59,10 @@ class Pool:
 
 def read_outliers(outliers: Outliers, document: Document, download: bool) -> tuple[Source, list[Record], Prints]:
     """The pool's records, with those of excluded classes marked as dropped."""
+    if outliers.source.has_vectors:
+        raise InputError(
+            f"{document.at('outliers')}: outliers must be pictures, which this source lacks. Name another."
+        )
     if download:
         outliers.source.download()
     records, faults = sorted(outliers.source.records([]), key=lambda record: record.id), Faults()
