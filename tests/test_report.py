@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 import finegrain
 from finegrain.reporting import numbers
 from finegrain.reporting.caveats import caveats
-from finegrain.reporting.study import sort_into_studies
+from finegrain.reporting.sorting import sort_into_studies
 from finegrain.runs.run import Run
 
 

@@ -7,7 +7,7 @@ import pytest
 from builders import ROOT, same_weights, write
 
 import finegrain
-from finegrain.reporting.study import sort_into_studies
+from finegrain.reporting.sorting import sort_into_studies
 from finegrain.runs.run import Run
 
 V1 = ROOT / "tests/fixtures/v1"

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from finegrain.api.split import make_split
+from finegrain.config.overrides import Overrides
 from finegrain.detector.calibration import shortage
 from finegrain.evaluation.verdicts import calibration_images
 from finegrain.files.yaml import read_document
 from finegrain.planning.plan import summaries
 from finegrain.planning.planner import plan_runs
-from finegrain.planning.resolve import Overrides
 from finegrain.runtime.errors import Faults
 from finegrain.runtime.locks import using_cache
 from finegrain.runtime.paths import PathLike, find_yaml, several, shipped

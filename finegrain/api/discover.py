@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from finegrain.detector.discovery import discovered
 from finegrain.detector.review import write_review
 from finegrain.execution.batches import groups_of, opened_batch, report_broken
 from finegrain.files.folders import check_output

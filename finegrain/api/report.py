@@ -1,10 +1,15 @@
 """`report`."""
 
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 
+from finegrain.config.overrides import Overrides, override_layers
+from finegrain.config.settings import validate
 from finegrain.files.folders import check_output, holds
+from finegrain.files.yaml import Document, Place
 from finegrain.reporting.page import write_report
+from finegrain.reporting.settings import ReportSettings
 from finegrain.runs.run import HISTORY, PREDICTIONS, SCORES_FILE, VERDICTS_FILE, Run
 from finegrain.runtime.errors import Faults, InputError
 from finegrain.runtime.locks import using_cache
@@ -14,11 +19,17 @@ from finegrain.runtime.progress import log
 
 @using_cache()
 def report(
-    runs: PathLike | Sequence[PathLike], out: PathLike, *, gallery: bool = False, data: PathLike | None = None
+    runs: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    gallery: bool = False,
+    data: PathLike | None = None,
+    set: Overrides = (),
 ) -> Path:
     """Compare runs, or folders of runs. Returns the page. `gallery` adds pictures of the worst mistakes.
 
-    A run that is damaged or unfinished is left out, and the page says so.
+    A run that is damaged or unfinished is left out, and the page says so. `set` changes keys of the `report`
+    block that the runs were made with, as in `{"baseline": "control", "width": "column"}`.
     """
     faults, unusable, opened, notes = Faults(), Faults(), [], []
     for given in map(Path, several(runs)):
@@ -37,7 +48,7 @@ def report(
     notes += [f"{run.folder.name} has lost its {HISTORY}." for run in opened if HISTORY in run.damaged()]
     for note in notes:
         log.warning("%s", note)
-    return write_report(opened, Path(out), gallery, notes, data)
+    return write_report(opened, Path(out), gallery, notes, _settings(opened, set), data)
 
 
 def _readable(folder: Path) -> Run:
@@ -45,3 +56,16 @@ def _readable(folder: Path) -> Run:
     run.require(SCORES_FILE, PREDICTIONS, VERDICTS_FILE)
     assert run.scores is not None  # Reading them checks them against the split.
     return run
+
+
+def _settings(runs: Sequence[Run], overrides: Overrides) -> ReportSettings:
+    """The stored block may name methods that are not among these runs. Only what is asked for now must be."""
+    faults, stored = Faults(), next((run.info["report"] for run in runs if run.info.get("report")), {})
+    layers = [
+        own.part("report") if isinstance(own.data.get("report"), dict) else own
+        for own in override_layers(overrides, faults)
+    ]
+    start = Document(ReportSettings.model_validate(stored).within(runs).dump(), {(): Place("report")})
+    settings = validate(ReportSettings, reduce(Document.overlaid, layers, start), faults)
+    faults.raise_any()
+    return settings

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from finegrain.compute import distributed
+from finegrain.config.overrides import Overrides
 from finegrain.config.settings import as_list
 from finegrain.execution.run_folder import check_folder
 from finegrain.execution.schedule import carry_out, one_by_one
@@ -12,13 +13,15 @@ from finegrain.execution.slurm import slurm_runner
 from finegrain.files.folders import check_output, check_writable, holds
 from finegrain.planning.plan import Plan, summaries
 from finegrain.planning.planner import plan_runs
-from finegrain.planning.resolve import Overrides
 from finegrain.reporting.page import write_report
+from finegrain.reporting.settings import ReportSettings
+from finegrain.reporting.sorting import check_names
 from finegrain.runs.run import Run
 from finegrain.runtime.errors import Faults, InputError, RunError
 from finegrain.runtime.locks import using_cache
 from finegrain.runtime.paths import PathLike, several
 from finegrain.runtime.progress import log
+from finegrain.scores import SCORES
 
 Repeats = int | str | Sequence[int] | None
 
@@ -45,6 +48,13 @@ def run(
         texts = {key: value if isinstance(value, int | str) else list(value) for key, value in repeats.items()}
         overrides = [*as_list(set), *(f"{key}={text}" for key, text in texts.items())]
     plans = _by_folder(plan_runs(several(recipes), data, overrides, download, faults), folder / "runs", faults)
+    settings = next(
+        (own for plan in plans.values() if (own := plan.recipe.report) != ReportSettings()), ReportSettings()
+    )
+    if not faults.found:
+        recipes_named = [plan.recipe.name.removesuffix(plan.point * settings.choose) for plan in plans.values()]
+        with faults.collect():
+            check_names(settings, list(dict.fromkeys(recipes_named)), [*SCORES])
     is_sound = not faults.found
     with faults.collect():
         check_writable(folder)
@@ -62,10 +72,13 @@ def run(
     failed = carry_out(plans, runner)
     notes = [f"{place.name} failed and is not in the report: {reason}" for place, reason in failed.items()]
     if finished := [place for place in plans if place not in failed]:
+
+        def report() -> None:
+            runs = list(map(Run.open, finished))
+            write_report(runs, folder / "report", gallery, notes, settings.within(runs))
+
         with distributed.working_together():
-            distributed.on_main_process(
-                lambda: str(write_report(list(map(Run.open, finished)), folder / "report", gallery, notes))
-            )
+            distributed.on_main_process(report)
     if notes:
         raise RunError("\n".join(notes))
     return folder / "report" / "index.html"

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from finegrain.config.overrides import Overrides
 from finegrain.execution.run_folder import check_folder
 from finegrain.execution.train_run import execute
 from finegrain.planning.plan import summaries
 from finegrain.planning.planner import plan_runs
-from finegrain.planning.resolve import Overrides
 from finegrain.runs.run import Run
 from finegrain.runtime.errors import Faults
 from finegrain.runtime.locks import using_cache

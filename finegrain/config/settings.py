@@ -135,3 +135,10 @@ def typed(value: Any) -> Any:
                 return number(value)
         return {"true": True, "false": False}.get(value.lower(), value)
     return value
+
+
+def split_commas(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+CommaList = Annotated[list[str], BeforeValidator(split_commas)]

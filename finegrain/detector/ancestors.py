@@ -55,12 +55,14 @@ class DiscriminantAncestors:
 
     levels: dict[int, State]
     """By depth. A level at which the precision cannot be met is absent."""
+    leaves: State
+    """The discriminant of the classes."""
 
     def name(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
         below = depths = torch.zeros_like(outputs.features[:, 0]).long()
         for depth, state in sorted(self.levels.items()):
-            nearest, evidence = nearest_node(outputs.features, state)
-            is_sure = evidence @ state["trust"] >= state["threshold"]
+            nearest, evidence = nearest_node(outputs.features, state, self.leaves)
+            is_sure = (evidence * state["trust"]).sum(dim=1) >= state["threshold"]
             below, depths = torch.where(is_sure, nearest, below), torch.where(is_sure, depth, depths)
         return below, depths
 
@@ -74,12 +76,29 @@ def fit_level(known: FitData, nodes: Tensor) -> State | None:
     if len(moments.present) < 2:
         return None
     below = torch.zeros(len(moments.counts), dtype=torch.long).scatter_reduce(0, nodes[present], present, "amax")
-    return with_background(moments, discriminant(moments, known.is_balanced)) | {"below": below[moments.present]}
+    state = with_background(moments, discriminant(moments, known.is_balanced))
+    return state | {"below": below[moments.present], "owners": torch.searchsorted(moments.present, nodes[present])}
 
 
-def nearest_node(features: Tensor, state: State) -> tuple[Tensor, Tensor]:
-    """A class below the nearest node, and the evidence for that node."""
+def nearest_node(features: Tensor, state: State, leaves: State) -> tuple[Tensor, Tensor]:
+    """A class below the nearest node, and three kinds of evidence for that node.
+
+    They are its margin over the next node, its relative score, and the margin of its classes over all others.
+    """
     points = projected(features, state)
     distances, nodes = squared_distances(points, state["means"]).topk(2, dim=1, largest=False)
-    relative = (points @ state["background"]).square().sum(dim=1) - distances[:, 0]
-    return state["below"][nodes[:, 0]], torch.stack([distances[:, 1] - distances[:, 0], relative], dim=1)
+    to_classes, is_own = (
+        squared_distances(projected(features, leaves), leaves["means"]),
+        state["owners"] == nodes[:, :1],
+    )
+    evidence = torch.stack(
+        [
+            distances[:, 1] - distances[:, 0],
+            (points @ state["background"]).square().sum(dim=1) - distances[:, 0],
+            to_classes.masked_fill(is_own, math.inf).amin(dim=1)
+            - to_classes.masked_fill(~is_own, math.inf).amin(dim=1),
+        ],
+        dim=1,
+    )
+    # A huge value of one kind must not outvote the others.
+    return state["below"][nodes[:, 0]], evidence.sign() * (1 + evidence.abs() / 10).log()

@@ -74,6 +74,7 @@ class Bundle:
             tensors |= {
                 f"ancestors.{d}.{name}": t for d, own in rule.ancestors.levels.items() for name, t in own.items()
             }
+            tensors |= prefixed("leaves", rule.ancestors.leaves)
         if rule.groups:
             tensors |= prefixed("groups", {str(size): t for size, t in rule.groups.scores.items()})
             tensors["group_scale"] = rule.groups.scale
@@ -147,7 +148,7 @@ def _rule(folder: Path, info: dict[str, Any], tensors: dict[str, Tensor]) -> Rul
     ancestors = (
         PathAncestors(node_numbers(classes), tensors["doubts"])
         if "doubts" in tensors
-        else DiscriminantAncestors(levels)
+        else DiscriminantAncestors(levels, under("leaves", tensors))
     )
     if "group_scale" in tensors:
         groups = GroupCalibration(

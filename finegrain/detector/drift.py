@@ -27,6 +27,8 @@ def drift_p(calibration: NDArray[np.float64], batch: NDArray[np.float64]) -> flo
 
     A permutation test on Savage's scores, which weigh the highest ranks most: that is where a few unknowns show.
     """
+    if not len(batch):
+        return 1.0
     ranks = rankdata(np.concatenate([calibration, batch]))
     weights, rng = -np.log1p(-ranks / (len(ranks) + 1)), np.random.default_rng(0)
     own, sign = (

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from finegrain.compute.large_tensors import chunks
+from finegrain.detector.ancestor_calibration import calibrated_ancestors
 from finegrain.detector.ancestors import Ancestors, DiscriminantAncestors
 from finegrain.detector.calibration import distance_of_relatives, hidden_in_turn, thresholds, top_depth
 from finegrain.detector.groups import GroupCalibration
@@ -63,7 +64,7 @@ def out_of_fold_rule(known: FitData, novel: Fitted, foreign: Fitted, settings: D
         parts.append(HeldOut(fitted, outputs, known.labels[rows], groups[rows], fitted(outputs), distances))
     if not parts:
         raise InputError("No class has two pictures of different objects, so no threshold can be set. Add pictures.")
-    rule = calibrated_rule(known, novel, foreign, parts, DiscriminantAncestors({}), settings.accept)
+    rule = calibrated_rule(known, novel, foreign, parts, DiscriminantAncestors({}, {}), settings.accept)
 
     def is_flagged(rest: FitData, rows: Tensor) -> Tensor:
         fitted, outputs = refit(novel.score, rest, rows, temperature)

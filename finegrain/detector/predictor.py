@@ -15,6 +15,7 @@ from finegrain.compute.distributed import using_device
 from finegrain.compute.large_tensors import own_copy
 from finegrain.config.lineage import Lineage
 from finegrain.detector.bundle import Bundle
+from finegrain.detector.discovery import discovered
 from finegrain.detector.judging import group_verdicts, look_at, picture_verdicts
 from finegrain.detector.reading import as_features, as_groups, as_lineages
 from finegrain.detector.refitting import check_can_learn, extended_bundle, first_bundle, respelt, with_thumbnails

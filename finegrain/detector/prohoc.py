@@ -1,6 +1,5 @@
 """ProHOC (Wallin et al., 2025): one classifier per depth, and an answer at any node of the tree."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,18 +7,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from finegrain.config.lineage import Lineage, ancestry, path_of, tree_distance
+from finegrain.config.lineage import Lineage, path_of, tree_distance
+from finegrain.measures.hierarchical import compressed_paths
 from finegrain.models.heads.linear import LinearHead
 from finegrain.scores.fit_data import FitData
 from finegrain.training.linear_probe import logistic_head
 
 _DECAY = 1e-3
-
-
-def compressed_paths(classes: Sequence[Lineage]) -> list[list[Lineage]]:
-    """Each class's way down from the root, without the inner nodes that have one child."""
-    children = Counter(node[:-1] for node in {leaf[:depth] for leaf in classes for depth in range(1, len(leaf) + 1)})
-    return [[node for node in ancestry(leaf)[1:] if children[node] != 1] for leaf in classes]
 
 
 def nodes_at(paths: Sequence[Sequence[Lineage]], depth: int) -> list[Lineage]:
@@ -61,6 +55,8 @@ class ProHOC:
         """The node of least expected tree distance."""
         masses = node_masses(self.paths, [head(features.float()).double().softmax(dim=1) for head in self.heads])
         routes = {node: tuple(map(path_of, path[: end + 1])) for path in self.paths for end, node in enumerate(path)}
-        distances = torch.tensor([[tree_distance(routes[a], routes[b]) for b in masses] for a in masses]).double()
-        nodes = list(masses)
+        nodes = [*masses, ()]
+        distances = torch.tensor(
+            [[tree_distance(routes[a], routes.get(b, ())) for b in nodes] for a in masses]
+        ).double()
         return [nodes[best] for best in (torch.stack(list(masses.values()), dim=1) @ distances).argmin(dim=1).tolist()]

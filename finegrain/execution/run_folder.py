@@ -89,6 +89,9 @@ def _start(plan: Plan, folder: Path) -> None:
         "backbone": " + ".join(recipe.model.names),
         "pretrained": recipe.model.pretrained,
         "seed": recipe.seed,
+        "point": plan.point,
+        "init": plan.init and plan.init.family,
+        "report": recipe.report.model_dump(mode="json", exclude_defaults=True),
         "plugins": plugins_of(
             [recipe.method, recipe.detector.novel, recipe.detector.foreign, *plan.split.sources.values()]
         ),

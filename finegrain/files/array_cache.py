@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from finegrain.files.array_cache import Rows
+from finegrain.files.rows import Rows
 from finegrain.runtime.atomic import atomic_path, sweep, write_text
 from finegrain.runtime.errors import RunError
 from finegrain.runtime.hashing import digest

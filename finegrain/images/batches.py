@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from finegrain.files.array_cache import Rows
+from finegrain.files.rows import Rows
 from finegrain.images.augment import Augmenter
 
 _KNOWN, _OUTLIERS = 0, 1

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from finegrain.config.settings import Settings, as_list
-from finegrain.files.array_cache import Rows, cached_rows
+from finegrain.files.array_cache import cached_rows
 from finegrain.files.pictures import Size
+from finegrain.files.rows import Rows
 from finegrain.images.augment import Augmenter
 from finegrain.images.store import centre_crop, image_keys, stored_images
 from finegrain.runtime.hashing import digest

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from finegrain.files.array_cache import Rows, cached_rows
+from finegrain.files.array_cache import cached_rows
 from finegrain.files.pictures import Size
+from finegrain.files.rows import Rows
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.paths import cache_folder
 from finegrain.runtime.threads import in_threads

@@ -7,8 +7,8 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from finegrain.files.array_cache import Rows, cached_rows
-from finegrain.files.rows import JoinedRows, StackedRows
+from finegrain.files.array_cache import cached_rows
+from finegrain.files.rows import JoinedRows, Rows, StackedRows
 from finegrain.images.store import image_keys
 from finegrain.inference.inputs import Inputs, pixel_inputs
 from finegrain.models.backbones.base import Backbone

@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from finegrain.files.array_cache import Rows
 from finegrain.files.pictures import Size
+from finegrain.files.rows import Rows
 from finegrain.images.batches import as_input
 from finegrain.images.store import centre_crop, stored_images
 from finegrain.models.backbones.settings import BackboneSettings

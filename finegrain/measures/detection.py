@@ -109,3 +109,23 @@ def detection_estimates(
         )
         for name, value in _metrics(known_counts, unknown_counts, correct_counts).items()
     }
+
+
+def wins_by_unit(known: Floats, units: NDArray[np.intp], unknown: Floats) -> tuple[Floats, NDArray[np.intp]]:
+    """Unknown images x units of known ones: how many of those each outscores. And each unit's size."""
+    sides = [np.sort(known[units == unit]) for unit in np.unique(units)]
+    wins = [(own.searchsorted(unknown, "left") + own.searchsorted(unknown, "right")) / 2 for own in sides]
+    return np.stack(wins, axis=1), np.array(list(map(len, sides)))
+
+
+def auroc_estimate(wins: Floats, sizes: NDArray[np.intp], units: NDArray[np.intp]) -> Estimate:
+    """From some rows of `wins_by_unit`, and their units. It is the `auroc` of `detection_estimates`, far sooner."""
+    total, known, unknown = wins.sum(), sizes.sum(), len(wins)
+    sides = (
+        (wins.sum(axis=0), sizes, known, unknown),
+        (np.bincount(units, wins.sum(axis=1)), np.bincount(units), unknown, known),
+    )
+    left_out = tuple(
+        (total - own) / ((count - size) * other) if len(own) > 1 else own[:0] for own, size, count, other in sides
+    )
+    return Estimate(float(total / (known * unknown)), left_out, min(known, unknown))

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import expit, logit, stdtrit
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit, logit, stdtr, stdtrit
 
 from finegrain.runtime.hashing import shuffled
 
@@ -59,13 +59,11 @@ class Estimate:
         """Student's t, on the logit scale for a rate and the log scale for a positive value."""
         if any(len(values) < 2 for values in self.left_out):  # One unit shows no spread.
             return {"rate": (0.0, 1.0), "positive": (0.0, math.inf), "difference": (-1.0, 1.0)}[scale]
-        parts = [*map(jackknife_part, self.left_out), *self.further]
-        variance = float(sum(part for part, _ in parts))
+        variance, freedom = self._variance()
         if scale == "rate" and self.images and (variance < 1e-24 or not 0 < self.value < 1):
             return wilson(self.value, self.images)  # No unit differs, but more images might.
         if variance < 1e-24:
             return self.value, self.value
-        freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)  # Welch and Satterthwaite.
         reach = float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
         if scale == "difference":
             return max(-1.0, self.value - reach), min(1.0, self.value + reach)
@@ -74,6 +72,19 @@ class Estimate:
             return self.value / factor, self.value * factor
         centre, reach = logit(self.value), reach / (self.value * (1 - self.value))
         return float(expit(centre - reach)), float(expit(centre + reach))
+
+    def p_value(self) -> float:
+        """Of a difference, against none. It is below 0.05 just when the interval leaves out 0."""
+        if any(len(values) < 2 for values in self.left_out) or not self.value:
+            return 1.0
+        variance, freedom = self._variance()
+        return 2 * float(stdtr(freedom, -abs(self.value) / math.sqrt(variance))) if variance >= 1e-24 else 0.0
+
+    def _variance(self) -> Part:
+        """With the degrees of freedom of Welch and Satterthwaite."""
+        parts = [*map(jackknife_part, self.left_out), *self.further]
+        variance = float(sum(part for part, _ in parts))
+        return variance, variance**2 / sum(part**2 / degrees for part, degrees in parts) if variance >= 1e-24 else 1.0
 
 
 def wilson(rate: float, count: int) -> tuple[float, float]:
@@ -84,3 +95,10 @@ def wilson(rate: float, count: int) -> tuple[float, float]:
 
 def jackknife_part(left_out: Floats) -> Part:
     return (len(left_out) - 1) * float(left_out.var()), len(left_out) - 1
+
+
+def holm(p_values: ArrayLike) -> Floats:
+    """Corrected for their number, so that the chance of any false finding stays at the level asked for."""
+    values = np.asarray(p_values, dtype=np.float64)
+    order = values.argsort()
+    return np.maximum.accumulate(values[order] * np.arange(len(values), 0, -1)).clip(max=1)[order.argsort()]

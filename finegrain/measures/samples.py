@@ -1,6 +1,5 @@
 """The images behind a number, and the units that they were sampled in."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -60,14 +59,17 @@ class Sample:
         shares = np.bincount(self.node_of) / len(self.node_of)
         return replace(estimate, nodes=Nodes(side, self.nodes, shares, left_out))
 
-    def mean(self, values: Sequence[float] | NDArray[np.generic]) -> Estimate:
-        """Of one value per row."""
-        values = np.asarray(values, dtype=np.float64)
+    def share(self, hits: NDArray[np.bool_], among: NDArray[np.bool_]) -> Estimate | None:
+        """Of the rows in `among`, those in `hits`. Both masks cover the whole table. None if there is no such row."""
+        hits, among = (hits & among)[self.rows], among[self.rows]
+        if not among.any():
+            return None
+        value = hits.sum() / among.sum()
 
         def measure(units: NDArray[np.intp]) -> Estimate:
-            sums, counts = np.bincount(units, values), np.bincount(units)
-            is_unit = (counts > 0) & (counts < len(units))
-            left_out = (sums.sum() - sums[is_unit]) / (len(units) - counts[is_unit])
-            return Estimate(float(values.mean()), (left_out,), len(units))
+            is_unit = np.bincount(units) > 0
+            rest, size = (own.sum() - np.bincount(units, own)[is_unit] for own in (hits, among))
+            left_out = np.divide(rest, size, np.full(len(size), value), where=size > 0)
+            return Estimate(float(value), (left_out,), int(among.sum()))
 
         return self.with_nodes(measure(self.units), 0, measure(self.node_of))

@@ -25,6 +25,8 @@ class Plan:
     split: Split
     pool: Pool | None
     init: "Plan | None"
+    point: str = ""
+    """Its place in a grid, which ends its name."""
 
     @property
     def folder_name(self) -> str:

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from finegrain.config.overrides import Overrides
 from finegrain.evaluation.scorer import score_faults
 from finegrain.planning.checks import capabilities_of, method_faults, scores_of, training_faults
 from finegrain.planning.plan import Plan
-from finegrain.planning.resolve import Overrides, RecipeFile, on_embeddings, read_recipes
+from finegrain.planning.resolve import RecipeFile, on_embeddings, read_recipes
 from finegrain.runtime.errors import Faults, InputError
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.paths import PathLike, find_yaml
@@ -84,7 +85,7 @@ class _Planner:
     def _plan(self, file: RecipeFile, shared: dict[str, Any], split: Split, found: Survey) -> Plan:
         init = self._plan(file.init, shared, split, found) if file.init else None
         recipe = file.recipe.model_copy(update=shared | {"scores": scores_of(file.recipe, split)})
-        plan = Plan(recipe, split, self._pool(file, split, found), init)
+        plan = Plan(recipe, split, self._pool(file, split, found), init, file.point)
         self.faults.add(*method_faults(file, split.classes, split.is_multi_label))
         return plan
 
@@ -112,6 +113,10 @@ class _Planner:
             return
         key = [[link.recipe.model.dump(), link.recipe.method.dump()] for link in (file, file.init) if link]
         sample = None if is_init else self._once([key, len(classes)], lambda: capabilities_of(file, classes))
+        if split and file.point and recipe.report.choose and not split.sets("tuning"):
+            self.faults.add(
+                f"{document.at('report', 'choose')}: the hierarchy has no `tuning` hold-outs to choose on. Add some."
+            )
         if sample and split:
             capabilities = sample(split)
             for index, score in enumerate(scores_of(recipe, split)):

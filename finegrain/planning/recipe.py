@@ -4,30 +4,26 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Discriminator, Field, NonNegativeInt, PositiveInt, Tag, field_validator
 
-from finegrain.config.settings import Settings, Version
+from finegrain.config.settings import Settings, Version, split_commas
 from finegrain.detector.settings import DetectorSettings
 from finegrain.images.corruptions import Shift
 from finegrain.methods import METHODS, AnyMethod
 from finegrain.models.settings import ModelSettings
+from finegrain.reporting.settings import ReportSettings
 from finegrain.scores import AnyScore
 from finegrain.scores.base import Score
 from finegrain.splits.outliers import Outliers
 from finegrain.training.settings import TrainSettings
 
-
-def _commas(value: Any) -> Any:
-    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
-
-
 Repeats = Annotated[
     Annotated[PositiveInt, Tag("<count>")] | Annotated[list[NonNegativeInt], Field(min_length=1), Tag("<list>")],
     Discriminator(lambda value: "<list>" if isinstance(value, list | tuple) else "<count>"),
-    BeforeValidator(lambda value: _commas(value) if "," in str(value) else value),
+    BeforeValidator(lambda value: split_commas(value) if "," in str(value) else value),
 ]
 
 
 class ScoreList(Settings):
-    scores: Annotated[list[AnyScore], BeforeValidator(_commas)] = []
+    scores: Annotated[list[AnyScore], BeforeValidator(split_commas)] = []
 
     @field_validator("scores")
     @classmethod
@@ -55,6 +51,7 @@ class Recipe(ScoreList):
     shift: Annotated[Shift | None, BeforeValidator(lambda value: None if str(value).lower() == "false" else value)] = (
         None
     )
+    report: ReportSettings = ReportSettings()
     seed: NonNegativeInt = 0
     draw: NonNegativeInt = 0
     seeds: Repeats = 1

@@ -1,14 +1,15 @@
 """From recipe files and overrides to whole recipes: `extends`, `compare`, `grid`, `init` and the defaults."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
+from finegrain.config.overrides import Overrides, override_layers
 from finegrain.config.settings import as_list, validate
-from finegrain.files.yaml import Document, Place, nested, parse_override, read_document
+from finegrain.files.yaml import Document, read_document
 from finegrain.methods import METHODS
 from finegrain.models.settings import ModelSettings, for_embeddings
 from finegrain.planning.grids import Point, grid_points
@@ -20,9 +21,6 @@ from finegrain.splits.catalogue import find_catalogue
 from finegrain.training.settings import TrainSettings
 
 MAX_CHAIN = 20
-Overrides = Mapping[str, Any] | Sequence[str]
-"""`{"train.epochs": 4}`, or `["train.epochs=4"]`."""
-
 _SHARED_WITH_INIT = ("backbone", "pretrained", "image_size", "resize")
 
 
@@ -33,13 +31,14 @@ class RecipeFile:
     recipe: Recipe
     document: Document
     init: "RecipeFile | None"
+    point: str = ""
 
 
 def read_recipes(
     references: Sequence[PathLike], data: PathLike | None, overrides: Overrides, faults: Faults
 ) -> list[RecipeFile]:
     entries = []
-    layers = _override_layers(overrides, faults)
+    layers = list(map(_with_inline_init, override_layers(overrides, faults)))
     for reference in references:
         with faults.collect():
             entries += _entries(find_yaml(reference, "recipes"), layers, ())
@@ -50,19 +49,6 @@ def read_recipes(
             for point in grid_points(reduce(Document.overlaid, over, document), layers):
                 recipes.append(_resolve(document, over, point, path.stem, listed, data, faults, ()))
     return recipes
-
-
-def _override_layers(overrides: Overrides, faults: Faults) -> list[Document]:
-    layers = []
-    if isinstance(overrides, Mapping):
-        for dotted, value in overrides.items():
-            plain = str(value) if isinstance(value, Path) else value
-            layers.append(nested(dotted.split("."), plain, Place(f"the setting {dotted}")))
-    else:
-        for assignment in as_list(overrides):
-            with faults.collect():
-                layers.append(parse_override(assignment))
-    return [_with_inline_init(layer) for layer in layers]
 
 
 def _with_inline_init(document: Document) -> Document:
@@ -159,7 +145,7 @@ def _resolve(
         "outliers": outliers,
         "train": recipe.train.resolved(recipe.model, recipe.method, init is not None),
     }
-    return RecipeFile(recipe.model_copy(update=resolved), document, init)
+    return RecipeFile(recipe.model_copy(update=resolved), document, init, point.label)
 
 
 def _model_part(layer: Document) -> Document:
@@ -191,6 +177,6 @@ def on_embeddings(file: RecipeFile, width: int) -> RecipeFile:
     model = file.recipe.model.model_validate(for_embeddings(width) | {"head": file.recipe.model.head})
     given = validate(TrainSettings, Document(file.document.data.get("train") or {}, file.document.places), Faults())
     changes = {"model": model, "train": given.resolved(model, file.recipe.method, bool(file.init))}
-    return RecipeFile(
-        file.recipe.model_copy(update=changes), file.document, file.init and on_embeddings(file.init, width)
+    return replace(
+        file, recipe=file.recipe.model_copy(update=changes), init=file.init and on_embeddings(file.init, width)
     )

@@ -4,6 +4,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from finegrain.reporting.study import Entry
 COLUMN, PAGE = 3.5, 7.0
 """A paper's widths, in inches."""
 GREY = "#6b6b6b"
+OVERLAID = 6
+_WIDTH: ContextVar[float | None] = ContextVar("width", default=None)
 # Okabe and Ito's palette, then some of Paul Tol's: both are safe for colour-blind readers.
 COLOURS = (
     "#000000",
@@ -73,18 +76,40 @@ class Chart:
 
 
 @contextmanager
-def paper_style() -> Iterator[None]:
+def paper_style(width: float | None) -> Iterator[None]:
+    """`width` is that of every figure, if the user has chosen one."""
     installed = font_manager.get_font_names()
     fonts = {"font.family": ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)]}
     with matplotlib.style.context(["default", _STYLE | fonts]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
+        token = _WIDTH.set(width)
+        try:
+            yield
+        finally:
+            _WIDTH.reset(token)
+
+
+def is_narrow() -> bool:
+    return (_WIDTH.get() or PAGE) < 5.5
+
+
+def is_crowded(entries: Sequence[Entry]) -> bool:
+    """Whether they are too many to tell apart in one panel."""
+    return len(entries) > OVERLAID
+
+
+def first_few(entries: Sequence[Entry]) -> tuple[Sequence[Entry], str]:
+    """Those that one panel can hold, and what the caption must then say."""
+    return entries[:OVERLAID], f" Only the first {OVERLAID} methods are drawn: `report.methods` chooses." * is_crowded(
+        entries
+    )
 
 
 def panels(
-    count: int, height: float, across: int = 3, width: float | None = None, **shared: Any
+    count: int, height: float, across: int = 3, width: float | None = None, narrow: int = 1, **shared: Any
 ) -> tuple[Figure, list[Axes]]:
-    """`height` is that of one row of panels."""
+    """`height` is that of one row of panels. In one column of a paper, `narrow` of them fit across."""
+    across, width = min(across, narrow) if is_narrow() else across, _WIDTH.get() or width
     rows = -(-count // across)
     columns = -(-count // rows)
     figure = Figure((width or (COLUMN if count == 1 else PAGE), rows * height), layout="constrained")
@@ -106,7 +131,7 @@ def legend(figure: Figure, entries: Sequence[Entry], with_score: bool = True) ->
 
 def key(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
     """Below the panels, where it covers no data. The figure grows to hold it."""
-    labels = [short(label, 56) for label in labels]
+    labels = [short(label, 50 if figure.get_figwidth() < 5.5 else 56) for label in labels]
     columns = max(1, min(len(labels), int(figure.get_figwidth() / (0.45 + 0.053 * max(map(len, labels))))))
     figure.set_figheight(figure.get_figheight() + 0.1 + 0.15 * -(-len(labels) // columns))
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1, handlelength=1.6)
@@ -129,7 +154,8 @@ def dodge(position: int, count: int, room: float = 0.6) -> float:
 
 
 def name_rows(axes: Axes, names: Sequence[str], limit: int = 44) -> None:
-    axes.set_yticks(range(len(names)), [short(name, limit) for name in names])
+    is_small = axes.figure.get_figwidth() < 5.5  # type: ignore[union-attr]
+    axes.set_yticks(range(len(names)), [short(name, 32 if is_small else limit) for name in names], size=8 - is_small)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")
@@ -151,3 +177,40 @@ def short(text: str, limit: int) -> str:
 
 def wrapped(text: str, width: int) -> str:
     return textwrap.fill(short(text, 4 * width), width)
+
+
+def level_look(place: int) -> dict[str, Any]:
+    """For a figure in which each mark is a held-out set, and not a method."""
+    return {"color": COLOURS[1 + place % (len(COLOURS) - 1)], "marker": _MARKERS[place % len(_MARKERS)]}
+
+
+def level_key(figure: Figure, names: Sequence[str]) -> None:
+    key(figure, [Line2D([], [], **level_look(place)) for place in range(len(names))], names)
+
+
+def one_panel_each(entries: Sequence[Entry], with_score: bool = True) -> tuple[Figure, list[Axes]]:
+    """Small square panels with shared axes from 0 to 1."""
+    across = (
+        3
+        if is_narrow() and len(entries) > 4
+        else 2
+        if is_narrow() or len(entries) == 2
+        else 5
+        if len(entries) > 8
+        else 4
+    )
+    side = 2.7 if len(entries) == 1 else min(2.7, (_WIDTH.get() or PAGE) / across)
+    figure, found = panels(len(entries), side + 0.15, across, narrow=across, sharex=True, sharey=True)
+    for axes, entry in zip(found, entries, strict=True):
+        axes.set_title(wrapped(entry.label if with_score else entry.name, int(14 * side)), size=7)
+        axes.set_xticks([0, 0.5, 1], ["0", ".5", "1"])
+        axes.set_yticks([0, 0.5, 1], ["0", ".5", "1"])
+    return figure, found
+
+
+def name_axes(figure: Figure, found: Sequence[Axes], x: str, y: str) -> None:
+    """Once for all the panels. The x axis is named on a panel, since the key has the figure's foot."""
+    places: list[Any] = [axes.get_subplotspec() for axes in found]
+    last_row = [axes for axes, place in zip(found, places, strict=True) if place.is_last_row()]
+    last_row[len(last_row) // 2].set_xlabel(wrapped(x, 34 if len(last_row) > 2 or len(found) == 1 else 24))
+    figure.supylabel(y, fontsize=8)

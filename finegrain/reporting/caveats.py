@@ -1,7 +1,6 @@
 """What a reader must know before quoting a study's numbers."""
 
 from finegrain.reporting.study import Study
-from finegrain.runs.comparisons import score_names
 from finegrain.runtime.errors import listed
 
 
@@ -11,6 +10,13 @@ def caveats(study: Study) -> list[str]:
         notes.append(
             "The data is synthetic. These numbers show how finegrain works, and say nothing about real images."
         )
+    if study.has_catalogue:
+        notes.append(
+            "This is another protocol: these scores were given a catalogue that names the held-out classes. Never rank "
+            "them against results without one."
+        )
+    if len(study.tried):
+        notes.append("Each draw chose a method's settings from its grid, on the tuning hold-outs alone.")
     if split.is_multi_label:
         notes.append(
             f"The task is multi-label: accuracy and calibration are over the decisions on {len(split.classes)} "
@@ -40,7 +46,7 @@ def caveats(study: Study) -> list[str]:
         who = "Each method" if len(single) == len(entries) else listed(single)
         notes.append(f"{who} ran once, so the intervals leave out the noise of training. Repeat with --seeds.")
     for entry in entries:
-        if partial := {name for r in entry.repeats for name in score_names(r.run.scores)} - set(entry.scores):
+        if partial := {name for r in entry.repeats for name in r.names} - set(entry.scores):
             notes.append(
                 f"{listed(sorted(partial))} is left out for '{entry.name}': some repeats lack it, or set it otherwise."
             )

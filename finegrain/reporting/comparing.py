@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from finegrain.reporting import canvas
@@ -44,29 +45,42 @@ def _title(study: Study, pair: Pair, width: int) -> str:
 def by_level(study: Study) -> Iterator[Chart]:
     for metric, (title, chance) in _METRICS.items() if study.levels else ():
         data = headline_rows(study, [(pair, metric) for pair in study.levels])
-        figure, (axes,) = canvas.panels(1, 2.6, width=canvas.COLUMN if len(study.levels) <= 4 else canvas.PAGE)
-        places = np.arange(len(study.levels))
-        for position, entry in enumerate(study.entries):
-            shift = canvas.dodge(position, len(study.entries), 0.45)
-            canvas.dots(axes, entry, places + shift, data[data.method == entry.name], upright=True, linestyle="-")
         narrow = [any(study.is_narrow(entry, pair) for entry in study.entries) for pair in study.levels]
-        names = [
-            canvas.wrapped(study.title(pair), 13) + " †" * mark for pair, mark in zip(study.levels, narrow, strict=True)
-        ]
-        axes.set_xticks(places, names)
-        axes.set(
-            ylabel=title, xlim=(-0.45, len(places) - 0.55), ylim=(max(0, min(chance, data.low.min()) - 0.04), 1.01)
-        )
-        axes.grid(axis="y")
-        canvas.chance(axes, chance, upright=True)
-        canvas.legend(figure, study.entries)
+        names = [study.title(pair) + " †" * mark for pair, mark in zip(study.levels, narrow, strict=True)]
+        draw = _levels_in_rows if canvas.is_crowded(study.entries) else _levels_in_columns
+        caption = f"{title} of each held-out set against the known test images. {_BARS}"
         mark = " † The interval holds for these held-out classes only." * any(narrow)
-        yield Chart(
-            f"{metric}_by_level",
-            f"{title} of each held-out set against the known test images. {_BARS}{mark}",
-            figure,
-            data,
-        )
+        yield Chart(f"{metric}_by_level", caption + mark, draw(study, data, names, title, chance), data)
+
+
+def _levels_in_rows(study: Study, data: pd.DataFrame, names: list[str], title: str, chance: float) -> Figure:
+    figure, (axes,) = canvas.panels(1, 0.6 + len(study.entries) * max(0.17, 0.075 * len(names)))
+    for place, (_, name) in enumerate(study.levels):
+        for row, entry in enumerate(study.entries):
+            own = data[(data.method == entry.name) & (data.unknown == name)]
+            canvas.dots(
+                axes, entry, [row + canvas.dodge(place, len(names), 0.8)] * len(own), own, **canvas.level_look(place)
+            )
+    canvas.name_rows(axes, [entry.label for entry in study.entries])
+    canvas.rule_rows(axes, len(study.entries))
+    canvas.chance(axes, chance)
+    axes.set_xlabel(canvas.wrapped(title, 24))
+    canvas.level_key(figure, names)
+    return figure
+
+
+def _levels_in_columns(study: Study, data: pd.DataFrame, names: list[str], title: str, chance: float) -> Figure:
+    figure, (axes,) = canvas.panels(1, 2.6, width=canvas.COLUMN if len(names) <= 4 else canvas.PAGE)
+    places = np.arange(len(names))
+    for position, entry in enumerate(study.entries):
+        shift = canvas.dodge(position, len(study.entries), 0.45)
+        canvas.dots(axes, entry, places + shift, data[data.method == entry.name], upright=True, linestyle="-")
+    axes.set_xticks(places, [canvas.wrapped(name, 13) for name in names])
+    axes.set(ylabel=title, xlim=(-0.45, len(places) - 0.55), ylim=(max(0, min(chance, data.low.min()) - 0.04), 1.01))
+    axes.grid(axis="y")
+    canvas.chance(axes, chance, upright=True)
+    canvas.legend(figure, study.entries)
+    return figure
 
 
 def stauroc(study: Study) -> Iterator[Chart]:
@@ -104,25 +118,32 @@ def differences(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
     for axes, pair in zip(panels, wanted, strict=True):
         for place, entry in enumerate(entries):
             own = data[(data.method == entry.name) & (data.known == pair[0]) & (data.unknown == pair[1])]
-            canvas.dots(axes, entry, [place] * len(own), own)
+            canvas.dots(
+                axes, entry, [place] * len(own), own, **{} if own.survives.any() else {"markerfacecolor": "white"}
+            )
         canvas.name_rows(axes, [entry.label for entry in entries])
         canvas.chance(axes, 0)
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.set_title(_title(study, pair, 26))
-    figure.supxlabel(canvas.short(f"Gain over {study.baseline.label}", 80), fontsize=8)
+    figure.supxlabel(canvas.wrapped(f"Gain over {' or '.join(data.against.unique())}", 56), fontsize=8)
     yield Chart(
         "differences",
-        "Paired differences, with 95% intervals. One that crosses the dotted line may be noise.",
+        "Paired differences, with 95% intervals. A filled mark survives Holm's correction; a hollow one may be noise.",
         figure,
         data,
     )
 
 
 def scores(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
-    names = list(dict.fromkeys(name for entry in study.entries for name in entry.scores))
+    names = list(dict.fromkeys(study.settings.shown(name) for entry in study.entries for name in entry.scores))
     if len(names) < 2 or not study.main:
         return
     wanted, data = [study.main, *study.stauroc[:1]], rows[rows.metric == "auroc"]
+    if len(study.entries) > 4:
+        main = data[(data.known == study.main[0]) & (data.unknown == study.main[1])]
+        caption = f"The AUROC of every score, in percent: {study.title(study.main)}. The table below has the intervals."
+        yield Chart("scores", caption, _score_grid(main, [entry.name for entry in study.entries], names), data)
+        return
     height = 0.7 + len(names) * max(0.16, 0.06 * len(study.entries))
     figure, panels = canvas.panels(len(wanted), height, sharey=True)
     for axes, pair in zip(panels, wanted, strict=True):
@@ -137,31 +158,51 @@ def scores(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
     yield Chart("scores", f"Every score, on the test sets. {_BARS}", figure, data)
 
 
+def _score_grid(data: pd.DataFrame, methods: list[str], scores: list[str]) -> Figure:
+    """Scores that do not fit across go on in another panel, which has only the methods that use them."""
+    grid = data.pivot_table("value", "method", "score").reindex(index=methods, columns=scores)
+    across = 10 if canvas.is_narrow() or len(scores) <= 10 else 26
+    parts = [grid.iloc[:, start : start + across].dropna(how="all") for start in range(0, len(scores), across)]
+    heights, width = [len(part) for part in parts], canvas.COLUMN if across == 10 else canvas.PAGE
+    figure, panels = canvas.panels(len(parts), 1 + 0.15 * sum(heights) / len(parts), 1, width, height_ratios=heights)
+    for axes, part in zip(panels, parts, strict=True):
+        axes.pcolormesh(
+            np.arange(part.shape[1]), np.arange(len(part)), part, cmap="cividis", vmin=0.5, vmax=1, shading="nearest"
+        )
+        for (row, column), value in np.ndenumerate(part.to_numpy()):
+            text = "" if np.isnan(value) else f"{100 * value:.0f}"
+            axes.text(column, row, text, ha="center", va="center", size=6.5, color="white" if value < 0.78 else "black")
+        canvas.name_rows(axes, list(part.index))
+        axes.set_xticks(range(part.shape[1]), [canvas.short(name, 22) for name in part], rotation=90, size=7)
+        axes.set_xlim(-0.5, min(across, len(scores)) - 0.5)
+        axes.grid(False)
+    return figure
+
+
 def difficulty(study: Study, data: pd.DataFrame) -> Iterator[Chart]:
     if data.empty:
         return
+    entries, cut = canvas.first_few(study.entries)
     reference = data[(data.method == study.baseline.name) & (data.against == "all")]
     hardest = reference.nsmallest(_CLASSES_SHOWN, "value").sort_values(["level", "value"])
     places = {leaf: place for place, leaf in enumerate(zip(hardest.held_out, hardest.level, strict=True))}
-    height = 0.8 + len(places) * max(0.17, 0.06 * len(study.entries))
-    figure, panels = canvas.panels(2, height, sharex=True, sharey=True)
+    height = 0.8 + len(places) * max(0.17, 0.06 * len(entries))
+    figure, panels = canvas.panels(2, height, narrow=2, sharex=True, sharey=True)
     for axes, against in zip(panels, ("all", "relatives"), strict=True):
-        for position, entry in enumerate(study.entries):
+        for position, entry in enumerate(entries):
             own = data[(data.method == entry.name) & (data.against == against)]
             rows = np.array([places.get(leaf, -1) for leaf in zip(own.held_out, own.level, strict=True)])
-            canvas.dots(axes, entry, rows[rows >= 0] + canvas.dodge(position, len(study.entries), 0.75), own[rows >= 0])
+            canvas.dots(axes, entry, rows[rows >= 0] + canvas.dodge(position, len(entries), 0.75), own[rows >= 0])
         names = [
             f"{canvas.short(row.held_out, 28)} (L{row.level})"
-            + (f" → {canvas.short(row.taken_for, 28)}" if row.taken_for else "")
+            + (f" → {canvas.short(row.taken_for, 28)}" if row.taken_for and not canvas.is_narrow() else "")
             for row in hardest.itertuples()
         ]
         canvas.name_rows(axes, names, 66)
         canvas.rule_rows(axes, len(names))
         canvas.chance(axes, 0.5)
-        axes.set_xlabel(
-            "AUROC against\n" + ("all known classes" if against == "all" else "its nearest known relatives")
-        )
-    canvas.legend(figure, study.entries)
+        axes.set_xlabel("AUROC against\n" + ("all known" if against == "all" else "its relatives"))
+    canvas.legend(figure, entries)
     which = (
         f"The {_CLASSES_SHOWN} hardest held-out classes" if len(reference) > _CLASSES_SHOWN else "Each held-out class"
     )
@@ -169,7 +210,7 @@ def difficulty(study: Study, data: pd.DataFrame) -> Iterator[Chart]:
         f"{which}, and the known class that {study.baseline.name} most often takes it for. At L1 all known "
         "classes are equally near."
     )
-    yield Chart("difficulty", f"{caption} {_BARS}", figure, data)
+    yield Chart("difficulty", f"{caption} {_BARS}{cut}", figure, data)
 
 
 def cost(study: Study) -> Iterator[Chart]:

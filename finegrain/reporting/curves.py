@@ -1,6 +1,7 @@
 """Figures of whole curves and distributions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from finegrain.measures.detection import roc_curve
 from finegrain.measures.intervals import Floats, wilson
 from finegrain.reporting import canvas
 from finegrain.reporting.canvas import Chart
-from finegrain.reporting.study import Measured, Study
+from finegrain.reporting.study import Entry, Measured, Pair, Study
 
 _GRID = np.linspace(0, 1, 401)
 _BINS = 48
@@ -34,34 +35,48 @@ def roc(study: Study) -> Iterator[Chart]:
     for name, pairs, accepted, caption in kinds:
         if not pairs:
             continue
-        figure, panels = canvas.panels(len(pairs), 2.9 if len(pairs) < 3 else 2.5, sharex=True, sharey=True)
-        curves = []
-        for axes, (known, unknown) in zip(panels, pairs, strict=True):
-            for entry in study.entries:
-                each = [np.interp(_GRID, *roc_curve(_values(r, known), _values(r, unknown))) for r in entry.repeats]
-                x, y = np.append(0, _GRID), np.append(0, np.mean(each, axis=0))
-                axes.plot(x, y, markevery=(0.04 * (entry.number % 6), 0.25), **canvas.look(entry))
-                curves.append(
-                    pd.DataFrame({"method": entry.name, "unknown": unknown, "unknown_accepted": x, "known_accepted": y})
+        curves = _curves(study.entries, pairs)
+        labels = "Unknown images accepted" if pairs[0][0] == "test" else "True-OOD images accepted", accepted
+        if canvas.is_crowded(study.entries):
+            figure, panels = canvas.one_panel_each(study.entries)
+            for (axes, entry), (place, (_, unknown)) in product(
+                zip(panels, study.entries, strict=True), enumerate(pairs)
+            ):
+                axes.plot(*curves[entry.name, unknown], color=canvas.level_look(place)["color"])
+            canvas.level_key(figure, [study.in_words(unknown) for _, unknown in pairs])
+        else:
+            figure, panels = canvas.panels(len(pairs), 2.9 if len(pairs) < 3 else 2.5, sharex=True, sharey=True)
+            for (axes, (_, unknown)), entry in product(zip(panels, pairs, strict=True), study.entries):
+                axes.plot(
+                    *curves[entry.name, unknown], markevery=(0.04 * (entry.number % 6), 0.25), **canvas.look(entry)
                 )
+                axes.set_title(canvas.wrapped(study.in_words(unknown), 32))
+            canvas.legend(figure, study.entries)
+        for axes in panels:
             axes.plot([0, 1], [0, 1], color=canvas.GREY, linestyle=":")
-            axes.set(
-                title=canvas.wrapped(study.in_words(unknown), 32),
-                xlabel="Unknown images accepted" if known == "test" else "True-OOD images accepted",
-            )
-            if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
-                axes.set_ylabel(accepted)
-        canvas.legend(figure, study.entries)
-        yield Chart(
-            name, f"{caption}, averaged over any repeats. The dotted line is chance.", figure, pd.concat(curves)
+        canvas.name_axes(figure, panels, *labels)
+        columns = "unknown_accepted", "known_accepted"
+        data = pd.concat(
+            pd.DataFrame({"method": m, "unknown": u, **dict(zip(columns, own, strict=True))})
+            for (m, u), own in curves.items()
         )
+        yield Chart(name, f"{caption}, averaged over any repeats. The dotted line is chance.", figure, data)
+
+
+def _curves(entries: Sequence[Entry], pairs: Sequence[Pair]) -> dict[tuple[str, str], tuple[Floats, Floats]]:
+    def mean(entry: Entry, known: str, unknown: str) -> tuple[Floats, Floats]:
+        each = [np.interp(_GRID, *roc_curve(_values(r, known), _values(r, unknown))) for r in entry.repeats]
+        return np.append(0, _GRID), np.append(0, np.mean(each, axis=0))
+
+    return {(entry.name, pair[1]): mean(entry, *pair) for pair in pairs for entry in entries}
 
 
 def distributions(study: Study) -> Iterator[Chart]:
     names = ["test", *study.split.sets("holdout"), *study.split.sets("true_ood")]
-    figure, panels = canvas.panels(len(study.entries), 0.85 + 0.26 * len(names), sharey=True)
+    entries, cut = canvas.first_few(study.entries)
+    figure, panels = canvas.panels(len(entries), 0.85 + 0.26 * len(names), narrow=2, sharey=True)
     parts = []
-    for axes, entry in zip(panels, study.entries, strict=True):
+    for axes, entry in zip(panels, entries, strict=True):
         repeat = entry.repeats[0]
         values = {name: _values(repeat, name) for name in names}
         ends = np.array([np.quantile(own, [0.005, 0.995]) for own in values.values()])
@@ -86,26 +101,27 @@ def distributions(study: Study) -> Iterator[Chart]:
             np.quantile(values["test"], 0.95, method="inverted_cdf"), color=canvas.GREY, linestyle="--", linewidth=0.9
         )
         canvas.name_rows(axes, [study.in_words(name) for name in names])
-        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_locator(MaxNLocator(2 if canvas.is_narrow() else 4))
         axes.set(
-            title=canvas.wrapped(entry.name, 26),
-            xlabel=f"{canvas.short(repeat.headline, 28)}\n(higher is more unusual)",
+            title=canvas.wrapped(entry.name, 15 if canvas.is_narrow() else 26),
+            xlabel=canvas.short(study.settings.shown(repeat.headline), 16 if canvas.is_narrow() else 28),
         )
     caption = (
         "Score distributions in each method's first run, each scaled to its peak. The dashed line accepts 95% of "
-        "known test images. msp and its kin are log-odds."
+        "known test images. Higher is more unusual; msp and its kin are log-odds."
     )
-    yield Chart("distributions", caption, figure, pd.concat(parts))
+    yield Chart("distributions", caption + cut, figure, pd.concat(parts))
 
 
 def training(study: Study) -> Iterator[Chart]:
     found = [(e, r.run, history) for e in study.entries for r in e.repeats if (history := r.run.history) is not None]
     if all(len(history) < 2 for _, _, history in found):
         return
+    drawn, cut = canvas.first_few(list({entry.name: entry for entry, _, _ in found}.values()))
     titles = {"loss": "Training loss", "val_loss": "Validation loss", "val_accuracy": "Validation accuracy"}
     figure, panels = canvas.panels(3, 2.0)
     for axes, (column, title) in zip(panels, titles.items(), strict=True):
-        for entry, run, history in found:
+        for entry, run, history in (own for own in found if own[0] in drawn):
             axes.plot(
                 history.epoch,
                 history[column],
@@ -115,13 +131,13 @@ def training(study: Study) -> Iterator[Chart]:
             )
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.set(xlabel="Epoch", ylabel=title)
-    canvas.legend(figure, list({entry.name: entry for entry, _, _ in found}.values()), with_score=False)
+    canvas.legend(figure, drawn, with_score=False)
     data = pd.concat(
         history.assign(method=entry.name, seed=run.info["seed"], draw=run.info["draw"]) for entry, run, history in found
     )
     yield Chart(
         "training",
-        "One line per run. The marker is the checkpoint that was kept. Methods differ in what their loss holds.",
+        "One line per run. The marker is the checkpoint that was kept. Methods differ in what their loss holds." + cut,
         figure,
         data,
     )
@@ -133,7 +149,7 @@ def calibration(study: Study) -> Iterator[Chart]:
     ]
     if not found:
         return
-    figure, panels = canvas.panels(len(found), 1.8 if len(found) > 1 else 2.6, across=4, sharex=True, sharey=True)
+    figure, panels = canvas.one_panel_each([entry for entry, _ in found], with_score=False)
     parts = []
     for axes, (entry, details) in zip(panels, found, strict=True):
         test = details[details.set == "test"]
@@ -141,7 +157,6 @@ def calibration(study: Study) -> Iterator[Chart]:
         bins[["low", "high"]] = [wilson(rate, count) for rate, count in zip(bins.value, bins.images, strict=True)]
         canvas.dots(axes, entry, bins.confidence, bins, upright=True)
         axes.plot([0, 1], [0, 1], color=canvas.GREY, linestyle=":")
-        axes.set_title(canvas.wrapped(entry.name, 24))
         parts.append(bins.assign(method=entry.name))
     figure.supxlabel("Confidence", fontsize=8)
     figure.supylabel("Accuracy", fontsize=8)

@@ -1,7 +1,9 @@
 """A table as CSV, Markdown and LaTeX. In each, a user's text stays text."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import pandas as pd
@@ -34,12 +36,14 @@ class Table:
     """Rounded, as text."""
     data: pd.DataFrame
     """In full precision, for the CSV."""
+    bold: frozenset[tuple[int, int]] = frozenset()
+    """Rows and columns. Such a table's headings `set: metric` take two rows in LaTeX."""
 
     def save(self, folder: Path, prefix: str) -> None:
         lines = [list(map(str, self.shown.columns)), *self.shown.astype(str).to_numpy().tolist()]
         write_csv(folder / f"{prefix}{self.name}.csv", self.data)
         write_text(folder / f"{prefix}{self.name}.md", _markdown(lines, self.note))
-        write_text(folder / f"{prefix}{self.name}.tex", _latex(lines, self.note))
+        write_text(folder / f"{prefix}{self.name}.tex", _latex(lines, self.note, self.bold))
 
 
 def _markdown(lines: list[list[str]], note: str) -> str:
@@ -51,10 +55,28 @@ def _markdown(lines: list[list[str]], note: str) -> str:
     return "\n".join([head, "|" + "---|" * len(lines[0]), *body, "", escape(note), ""])
 
 
-def _latex(lines: list[list[str]], note: str) -> str:
-    head, *body = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in cells) + r" \\" for cells in lines)
+def _latex(lines: list[list[str]], note: str, bold: frozenset[tuple[int, int]]) -> str:
+    head, *body = ([cell.translate(str.maketrans(_LATEX)) for cell in cells] for cells in lines)
+    for row, column in bold:
+        body[row][column] = f"\\textbf{{{body[row][column]}}}"
+    columns = "l" + ("c" if bold else "l") * (len(head) - 1)
     start = [
         "% Needs \\usepackage{booktabs}. " + " ".join(note.split()),
-        f"\\begin{{tabular}}{{{'l' * len(lines[0])}}}",
+        f"\\begin{{tabular}}{{{columns}}}",
+        r"\toprule",
     ]
-    return "\n".join([*start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+    rows = [*(_two_headings(head) if bold else [_row(head)]), r"\midrule", *map(_row, body)]
+    return "\n".join([*start, *rows, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def _row(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _two_headings(head: list[str]) -> list[str]:
+    parts, above, rules = [title.rpartition(": ") for title in head], [], []
+    for name, group in groupby(enumerate(parts, start=1), lambda item: item[1][0]):
+        places = [place for place, _ in group]
+        above.append(f"\\multicolumn{{{len(places)}}}{{c}}{{{name}}}")
+        rules += [f"\\cmidrule(lr){{{places[0]}-{places[-1]}}}"] * bool(name)
+    return [_row(above), " ".join(rules), _row(part[2] for part in parts)]

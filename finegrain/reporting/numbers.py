@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from finegrain.config.lineage import Lineage
+from finegrain.config.lineage import Lineage, ancestry
 from finegrain.measures.classification import SCALES
-from finegrain.measures.detection import detection_estimates
-from finegrain.measures.intervals import Estimate, image_blocks
+from finegrain.measures.detection import auroc_estimate, wins_by_unit
+from finegrain.measures.intervals import IMAGE_BLOCKS, Estimate, holm
 from finegrain.reporting.study import Entry, Measured, Pair, Study, pooled
 from finegrain.runs.comparisons import evaluated_rows
+from finegrain.runs.verdicts import verdict_estimates
 from finegrain.splits.tree import Tree
 
 ACCURACY: Pair = ("test", "")
@@ -23,7 +24,7 @@ def _row(study: Study, entry: Entry, pair: Pair, metric: str, score: str | None)
     if (estimate := entry.get(pair, metric, score)) is None:
         return []
     interval = estimate.interval(SCALES.get(metric, "rate"))
-    name = (score or entry.headline) if pair[1] else ""
+    name = (entry.settings.shown(score) if score else entry.headline) if pair[1] else ""
     return [entry.name, name, *pair, metric, estimate.value, *interval, *study.unit(entry, pair), len(entry.repeats)]
 
 
@@ -42,16 +43,39 @@ def all_rows(study: Study) -> pd.DataFrame:
 
 
 def difference_rows(study: Study) -> pd.DataFrame:
-    rows, baseline = [], study.baseline
+    """`p_holm` is corrected for the number of methods, within each set and metric."""
+    rows = []
     wanted = [(ACCURACY, "accuracy"), *((pair, metric) for metric in ("auroc", "fpr95") for pair in study.pairs)]
     for entry in study.entries:
-        for pair, metric in wanted if entry is not baseline else []:
-            if estimate := entry.difference(baseline, pair, metric):
-                numbers = estimate.value, *estimate.interval("difference")
-                rows.append([entry.name, baseline.name, *pair, metric, *numbers, len(entry.partners(baseline))])
-    return pd.DataFrame(
-        rows, columns=["method", "against", "known", "unknown", "metric", "value", "low", "high", "pairs"]
-    )
+        other = study.reference(entry)
+        for pair, metric in wanted if entry is not other else []:
+            if estimate := entry.difference(other, pair, metric):
+                numbers = (
+                    estimate.value,
+                    *estimate.interval("difference"),
+                    len(entry.partners(other)),
+                    estimate.p_value(),
+                )
+                rows.append([entry.name, other.name, *pair, metric, *numbers])
+    columns = ["method", "against", "known", "unknown", "metric", "value", "low", "high", "pairs", "p"]
+    table = pd.DataFrame(rows, columns=columns)
+    corrected = table.groupby(["known", "unknown", "metric"]).p.transform(holm)
+    return table.assign(p_holm=corrected, survives=corrected < 0.05)
+
+
+def verdict_rows(study: Study) -> pd.DataFrame:
+    rows = []
+    for entry in study.entries:
+        found = defaultdict(list)
+        for repeat in entry.repeats:
+            for key, estimate in (
+                verdict_estimates(repeat.comparisons, repeat.verdicts).items() if repeat.verdicts is not None else ()
+            ):
+                found[key].append((repeat.run, estimate))
+        for key, estimates in found.items():
+            if mean := pooled(estimates):
+                rows.append([entry.name, *key, mean.value, *mean.interval(), len(estimates)])
+    return pd.DataFrame(rows, columns=["method", "set", "metric", "value", "low", "high", "runs"])
 
 
 def difficulty_rows(study: Study) -> pd.DataFrame:
@@ -83,15 +107,27 @@ def _in_tree(manifest: pd.DataFrame) -> set[Lineage]:
 
 
 def _class_estimates(repeat: Measured) -> Iterator[tuple[tuple[Lineage, int], str, Estimate, list[Lineage]]]:
-    scores, rows = repeat.run.scores, evaluated_rows(repeat.run.split)
-    values, test = scores[repeat.headline].to_numpy(), repeat.comparisons.samples["test"]
-    known_lineages = rows.lineage.to_numpy()[test.rows]
-    for (lineage, level), part in rows[rows.role == "holdout"].drop_duplicates("id").groupby(["lineage", "level"]):
-        is_relative = np.array([known[: level - 1] == lineage[: level - 1] for known in known_lineages])
-        units = image_blocks(part.group.where(part.group != "", part.id).tolist())
-        for against, kept in (("all", np.ones_like(is_relative)), ("relatives", is_relative)):
-            if kept.any():
-                auroc = detection_estimates(values[test.rows[kept]], values[part.index], test.units[kept], units)[
-                    "auroc"
-                ]
-                yield (lineage, int(level)), against, auroc, scores.predicted_lineage[part.index].tolist()
+    rows, test = evaluated_rows(repeat.run.split), repeat.comparisons.samples["test"]
+    held = rows[rows.role == "holdout"].drop_duplicates("id")
+    values, predicted = (repeat.run.scores[name].to_numpy() for name in (repeat.headline, "predicted_lineage"))
+    objects, places = pd.factorize(held.group.where(held.group != "", held.id), sort=True)[0], held.index.to_numpy()
+    families: dict[Lineage, dict[tuple[Lineage, int], list[int]]] = defaultdict(lambda: defaultdict(list))
+    for position, (lineage, level) in enumerate(zip(held.lineage, held.level, strict=True)):
+        families[lineage[: level - 1]][lineage, int(level)].append(position)
+    below = defaultdict(list)
+    for position, lineage in enumerate(rows.lineage.to_numpy()[test.rows]):
+        for node in ancestry(lineage):
+            below[node].append(position)
+    against_all = wins_by_unit(values[test.rows], test.units, values[places])
+    for ancestor, leaves in sorted(families.items()):
+        own, kin = np.concatenate(list(leaves.values())), below.get(ancestor)
+        against_kin = wins_by_unit(values[test.rows[kin]], test.units[kin], values[places[own]]) if kin else None
+        ends = np.cumsum([0, *map(len, leaves.values())])
+        for (leaf, positions), start, stop in zip(leaves.items(), ends, ends[1:], strict=False):
+            units, taken_for = (
+                np.unique(objects[positions], return_inverse=True)[1] % IMAGE_BLOCKS,
+                predicted[places[positions]].tolist(),
+            )
+            yield leaf, "all", auroc_estimate(against_all[0][positions], against_all[1], units), taken_for
+            if against_kin:
+                yield leaf, "relatives", auroc_estimate(against_kin[0][start:stop], against_kin[1], units), taken_for

@@ -5,15 +5,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from finegrain.files.folders import holds, read_info, write_info
-from finegrain.reporting import comparing, curves, memory, numbers, robustness, tables, trees
+from finegrain.reporting import comparing, curves, detection, memory, numbers, robustness, tables, trees
 from finegrain.reporting.canvas import Chart, paper_style
 from finegrain.reporting.caveats import caveats
 from finegrain.reporting.formats import Table
 from finegrain.reporting.gallery import worst_mistakes
-from finegrain.reporting.study import Study, sort_into_studies
+from finegrain.reporting.settings import ReportSettings
+from finegrain.reporting.sorting import sort_into_studies
+from finegrain.reporting.study import Study
+from finegrain.reporting.summary import summary
 from finegrain.runs.run import Run
 from finegrain.runtime.atomic import atomic_path, write_text
 from finegrain.runtime.locks import locked
@@ -22,8 +26,10 @@ from finegrain.runtime.version import __version__
 from finegrain.splits.relocation import relocated
 
 
-def _sections(study: Study) -> Iterator[tuple[str, Iterable[Table | Chart]]]:
-    everything, differences = numbers.all_rows(study), numbers.difference_rows(study)
+def _sections(
+    study: Study, differences: pd.DataFrame, caught: pd.DataFrame
+) -> Iterator[tuple[str, Iterable[Table | Chart]]]:
+    everything = numbers.all_rows(study)
     yield (
         "Comparison",
         [
@@ -31,9 +37,13 @@ def _sections(study: Study) -> Iterator[tuple[str, Iterable[Table | Chart]]]:
             tables.comparison(study),
             *comparing.by_level(study),
             tables.false_positives(study),
+            tables.paper(study),
+            tables.tried(study),
         ],
     )
     yield "Is a gain real?", [tables.differences(study, differences), *comparing.differences(study, differences)]
+    answers = detection.verdicts(study), detection.balanced(study), detection.doubtful(study)
+    yield "Detector", [detection.caught(study, caught), *detection.thresholds(study, caught), *answers]
     yield "Curves and true OOD", [*curves.roc(study), *comparing.stauroc(study), *curves.distributions(study)]
     yield "Held-out classes", [*comparing.difficulty(study, numbers.difficulty_rows(study)), *trees.class_tree(study)]
     yield (
@@ -41,7 +51,6 @@ def _sections(study: Study) -> Iterator[tuple[str, Iterable[Table | Chart]]]:
         [*comparing.scores(study, everything), tables.every_score(study, everything), tables.diversity(study)],
     )
     yield "Memory", memory.blocks(study)
-    yield "Detector", [tables.verdicts(study)]
     yield "Calibration", [tables.calibration(study), *curves.calibration(study), *robustness.shift(study)]
     yield (
         "Training and cost",
@@ -51,9 +60,14 @@ def _sections(study: Study) -> Iterator[tuple[str, Iterable[Table | Chart]]]:
 
 
 def write_report(
-    runs: Sequence[Run], folder: Path, gallery: bool, notes: Sequence[str], data: PathLike | None = None
+    runs: Sequence[Run],
+    folder: Path,
+    gallery: bool,
+    notes: Sequence[str],
+    settings: ReportSettings,
+    data: PathLike | None = None,
 ) -> Path:
-    studies = sort_into_studies(runs)
+    studies = sort_into_studies(runs, settings)
     for entry in (entry for study in studies for entry in study.entries if gallery):
         entry.first.split = relocated(entry.first.split, data)
     with locked(folder):
@@ -62,8 +76,8 @@ def write_report(
 
 def _write_folder(studies: Sequence[Study], folder: Path, gallery: bool, notes: Sequence[str]) -> Path:
     earlier = read_info(folder, "report").get("files", []) if holds(folder, "report") else []
-    with atomic_path(folder) as scratch, paper_style():
-        prefixes = [f"split{number + 1}_" if len(studies) > 1 else "" for number in range(len(studies))]
+    with atomic_path(folder) as scratch, paper_style(studies[0].settings.width):
+        prefixes = [_prefix(study, studies) for study in studies]
         written = [
             _write_study(study, scratch, prefix, gallery) for study, prefix in zip(studies, prefixes, strict=True)
         ]
@@ -87,9 +101,15 @@ def _write_folder(studies: Sequence[Study], folder: Path, gallery: bool, notes: 
     return folder / "index.html"
 
 
+def _prefix(study: Study, studies: Sequence[Study]) -> str:
+    alike = [other for other in studies if other.has_catalogue == study.has_catalogue]
+    number = next(place for place, other in enumerate(alike, start=1) if other is study)
+    return "catalogue_" * study.has_catalogue + f"split{number}_" * (len(alike) > 1)
+
+
 def _write_study(study: Study, folder: Path, prefix: str, gallery: bool) -> dict[str, Any]:
-    sections = []
-    for title, items in _sections(study):
+    sections, differences, caught = [], numbers.difference_rows(study), numbers.verdict_rows(study)
+    for title, items in _sections(study, differences, caught):
         blocks: list[dict[str, Any]] = []
         for item in items:
             if isinstance(item, Chart):
@@ -111,7 +131,8 @@ def _write_study(study: Study, folder: Path, prefix: str, gallery: bool) -> dict
         if blocks:
             sections.append((title, blocks))
     return {
-        "name": study.split.hierarchy.name,
+        "name": study.split.hierarchy.name + ", with a catalogue of names (another protocol)" * study.has_catalogue,
+        "summary": summary(study, differences, caught),
         "fingerprint": study.split.fingerprint,
         "runs": len(study.runs),
         "draws": len({run.info["draw"] for run in study.runs}),

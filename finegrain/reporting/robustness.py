@@ -32,9 +32,10 @@ def _rows(study: Study) -> pd.DataFrame:
 def shift(study: Study) -> Iterator[Chart]:
     if (data := _rows(study)).empty:
         return
-    kinds, entries = list(data.corruption.unique()), [e for e in study.entries if e.name in set(data.method)]
+    kinds = list(data.corruption.unique())
+    entries, cut = canvas.first_few([entry for entry in study.entries if entry.name in set(data.method)])
     width = canvas.PAGE if len(kinds) > 1 else canvas.COLUMN
-    figure, panels = canvas.panels(3 * len(kinds), 1.4, len(kinds), width, sharex=True, sharey="row")
+    figure, panels = canvas.panels(3 * len(kinds), 1.4, len(kinds), width, len(kinds), sharex=True, sharey="row")
     for place, axes in enumerate(panels):
         row, column = divmod(place, len(kinds))
         metric = list(_METRICS)[row]
@@ -44,7 +45,7 @@ def shift(study: Study) -> Iterator[Chart]:
                 axes, entry, own.severity + canvas.dodge(position, len(entries), 0.4), own, upright=True, linestyle="-"
             )
         axes.set(
-            title=kinds[column].capitalize() * (row == 0),
+            title=kinds[column].capitalize()[: 8 if canvas.is_narrow() else None] * (row == 0),
             ylabel=_METRICS[metric] * (column == 0),
             xlabel="Severity" * (row == 2),
         )
@@ -55,4 +56,4 @@ def shift(study: Study) -> Iterator[Chart]:
         "Known test images under finegrain's own corruptions, which are not those of CIFAR-C. Severity 0 is clean. "
         "A false alarm scores above the threshold that accepts 95% of clean test images. Bars are 95% intervals."
     )
-    yield Chart("shift", caption, figure, data)
+    yield Chart("shift", caption + cut, figure, data)

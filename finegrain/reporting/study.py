@@ -1,17 +1,20 @@
-"""Runs sorted into what may be compared, and what may be pooled."""
+"""A study: runs that may be compared, with the repeats that may be pooled."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
+
 from finegrain.config.lineage import Lineage
+from finegrain.measures.detection import detection_metrics
 from finegrain.measures.intervals import Estimate
 from finegrain.measures.pooling import MIN_NODES, mean_over_draws, mean_over_seeds
-from finegrain.runs.comparisons import Comparisons, Key, score_names
+from finegrain.reporting.settings import ReportSettings
+from finegrain.runs.comparisons import LABEL_COLUMNS, Comparisons, Key
 from finegrain.runs.run import Run
-from finegrain.runtime.hashing import digest
 from finegrain.splits.manifest import Split
 
 Pair = tuple[str, str]
@@ -20,7 +23,12 @@ Pair = tuple[str, str]
 
 @dataclass
 class Measured:
+    """A run, with those of its scores that belong to one study."""
+
     run: Run
+    names: list[str]
+    catalogue: str = ""
+    """The one that those scores use, if any."""
 
     @cached_property
     def comparisons(self) -> Comparisons:
@@ -28,13 +36,30 @@ class Measured:
 
     @cached_property
     def estimates(self) -> dict[Key, Estimate]:
-        return self.comparisons.estimates(self.run.scores, self.run.optional("predictions"))
+        return self.comparisons.estimates(
+            self.run.scores[[*LABEL_COLUMNS, *self.names]], self.run.optional("predictions")
+        )
+
+    @cached_property
+    def tuning(self) -> dict[str, float]:
+        """Each score's AUROC on the tuning hold-outs."""
+        scores, samples = self.run.scores, self.comparisons.samples
+        sides = [samples[name].rows for name in ("val", "tuning")] if self.comparisons.can_tune(scores) else []
+        return {
+            name: detection_metrics(*(scores[name].to_numpy()[rows] for rows in sides))["auroc"]
+            for name in self.names
+            if sides
+        }
 
     @cached_property
     def headline(self) -> str:
-        """The best score on the tuning hold-outs; without those, the first that the recipe lists."""
-        tuned = {key.score: e.value for key, e in self.estimates.items() if key[1:] == ("val", "tuning", "auroc")}
-        return max(tuned, key=tuned.__getitem__) if tuned else score_names(self.run.scores)[0]
+        """The best score on the tuning hold-outs; without those, the first that is listed."""
+        return max(self.tuning, key=self.tuning.__getitem__) if self.tuning else self.names[0]
+
+    @cached_property
+    def verdicts(self) -> pd.DataFrame | None:
+        is_own = self.run.info.get("detector", {}).get("catalogue", "") == self.catalogue
+        return self.run.optional("verdicts") if is_own else None
 
     def get(self, pair: Pair, metric: str, score: str | None = None) -> Estimate | None:
         return self.estimates.get(Key((score or self.headline) if pair[1] else "", *pair, metric))
@@ -56,11 +81,11 @@ def pooled(estimates: Iterable[tuple[Run, Estimate]]) -> Estimate | None:
     return mean_over_draws([mean_over_seeds(seeds) for seeds in by_draw.values()]) if by_draw else None
 
 
-def _settings(run: Run, score: str) -> Any:
+def asked_settings(run: Run, score: str) -> Any:
     return run.info.get("scores", {}).get(score, {}).get("asked")
 
 
-@dataclass
+@dataclass(eq=False)
 class Entry:
     """One recipe, with its repeats over seeds and draws."""
 
@@ -68,6 +93,9 @@ class Entry:
     number: int
     """It picks the colour and the marker."""
     repeats: list[Measured]
+    key: str
+    """Its name before the report's settings changed it."""
+    settings: ReportSettings
     _nodes: dict[Pair, int] = field(default_factory=dict)
 
     @property
@@ -77,18 +105,22 @@ class Entry:
     @property
     def headline(self) -> str:
         chosen = Counter(repeat.headline for repeat in self.repeats)
-        return " / ".join(name for name, _ in chosen.most_common())
+        return " / ".join(self.settings.shown(name) for name, _ in chosen.most_common())
 
     @property
     def label(self) -> str:
-        return f"{self.name} ({self.headline})" if "/" not in self.headline else f"{self.name} (tuned)"
+        return f"{self.name} ({self.headline})" if " / " not in self.headline else f"{self.name} (tuned)"
 
     @cached_property
     def scores(self) -> list[str]:
         """Those that every repeat has, with the same settings."""
         runs = [repeat.run for repeat in self.repeats]
-        shared = [name for name in score_names(self.first.scores) if all(name in run.scores for run in runs)]
-        return [name for name in shared if all(_settings(run, name) == _settings(self.first, name) for run in runs)]
+        shared = [name for name in self.repeats[0].names if all(name in run.scores for run in runs)]
+        return [
+            name
+            for name in shared
+            if all(asked_settings(run, name) == asked_settings(self.first, name) for run in runs)
+        ]
 
     @property
     def draws(self) -> set[int]:
@@ -126,6 +158,13 @@ class Study:
     """The entries on one split, or on the draws of one hierarchy."""
 
     entries: list[Entry]
+    settings: ReportSettings
+    tried: pd.DataFrame
+    """Each point of a grid that was chosen among."""
+
+    @property
+    def has_catalogue(self) -> bool:
+        return bool(self.entries[0].repeats[0].catalogue)
 
     @property
     def split(self) -> Split:
@@ -138,7 +177,18 @@ class Study:
     @property
     def baseline(self) -> Entry:
         plain = [entry for entry in self.entries if entry.first.info.get("method") == "baseline"]
-        return next((entry for entry in plain if entry.name == "baseline"), (plain or self.entries)[0])
+        named = (entry for name in (self.settings.baseline, "baseline") for entry in self.entries if entry.key == name)
+        return next(named, min(plain, key=lambda entry: bool(entry.first.info.get("init")), default=self.entries[0]))
+
+    def reference(self, entry: Entry) -> Entry:
+        """What it is compared with. For a fine-tuned method that is its control: plain training from the same init."""
+        init = entry.first.info.get("init") if not self.settings.baseline else None
+        controls = [
+            e
+            for e in self.entries
+            if init and (e.first.info.get("init"), e.first.info.get("method")) == (init, "baseline")
+        ]
+        return controls[0] if controls and entry not in controls else self.baseline
 
     @property
     def levels(self) -> list[Pair]:
@@ -179,28 +229,3 @@ class Study:
         """Whether the interval is over the images of one or two held-out nodes, and holds for those alone."""
         is_held_out = "semantic" in pair or pair in self.levels
         return is_held_out and entry.nodes(pair) < MIN_NODES
-
-
-def sort_into_studies(runs: Sequence[Run]) -> list[Study]:
-    protocols: dict[str, str] = {}
-    grouped: dict[str, dict[tuple[str, str], dict[Any, Run]]] = defaultdict(lambda: defaultdict(dict))
-    renamed = {run.info.get("released_family"): run.info["family"] for run in runs}
-    for run in runs:
-        family = run.info["family"] if "training" in run.info else renamed.get(run.info["family"], run.info["family"])
-        protocol = protocols.setdefault(run.info["fingerprint"], run.split.protocol)
-        lead = score_names(run.scores)[0]
-        repeats = grouped[protocol][run.info["name"], digest(family, lead, _settings(run, lead))]
-        # A copy of a run is no repeat, and another run in the same place is another entry.
-        if repeats.setdefault((run.info["draw"], run.info.get("seed", 0)), run).info["key"] != run.info["key"]:
-            grouped[protocol][run.info["name"], run.info["key"]][0] = run
-    numbers: dict[str, int] = {}
-    studies = []
-    for families in grouped.values():
-        entries, seen = [], Counter[str]()
-        for (name, _), repeats in families.items():
-            seen[name] += 1
-            label = name if seen[name] == 1 else f"{name} #{seen[name]}"
-            measured = [Measured(repeats[key]) for key in sorted(repeats)]
-            entries.append(Entry(label, numbers.setdefault(label, len(numbers)), measured))
-        studies.append(Study(entries))
-    return studies

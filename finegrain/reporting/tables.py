@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from finegrain.reporting.formats import Table
 from finegrain.reporting.numbers import ACCURACY, headline_rows
 from finegrain.reporting.study import Pair, Study
 from finegrain.runs.comparisons import evaluated_rows
-from finegrain.runs.verdicts import VERDICTS, verdict_table
 
 _INTERVALS = "Brackets are 95% intervals."
 _NARROW = " † Fewer than three held-out nodes: the interval is over images, and holds for those classes only."
@@ -27,6 +27,7 @@ def _wide(
         if title := columns.get((pair, row.metric)):
             mark = " †" if study.is_narrow(entries[row.method], pair) else ""
             note = _INTERVALS + _NARROW if mark else note
+            mark += " *" * getattr(row, "survives", False)
             cell = f"{row.value:{sign}.3f} [{row.low:{sign}.3f}, {row.high:{sign}.3f}]{mark}".replace("-", "−")
             key = tuple(getattr(row, name) or entries[row.method].headline for name in by)
             lines.setdefault(key, dict(zip(map(str.capitalize, by), key, strict=True)))[title] = cell
@@ -57,11 +58,47 @@ def false_positives(study: Study) -> Table:
 
 
 def differences(study: Study, rows: pd.DataFrame) -> Table:
-    shown, note = _wide(study, rows, ["method"], {(ACCURACY, "accuracy"): "Accuracy"} | _columns(study, "auroc"), "+")
-    meaning = "Paired on the same images, seeds and draws. An interval that holds 0 shows no real difference."
-    return Table(
-        "differences", f"Accuracy and AUROC less those of {study.baseline.name}", f"{meaning} {note}", shown, rows
+    by = ["method", *["against"] * (rows.against.nunique() > 1)]
+    shown, note = _wide(study, rows, by, {(ACCURACY, "accuracy"): "Accuracy"} | _columns(study, "auroc"), "+")
+    meaning = (
+        "Paired on the same images, seeds and draws. * The difference survives Holm's correction for the "
+        f"{rows.method.nunique()} method(s) in its column, at the 5% level; any other may be noise."
     )
+    title = f"Accuracy and AUROC less those of {' or '.join(rows.against.unique())}"
+    return Table("differences", title, f"{meaning} {note}", shown, rows)
+
+
+def tried(study: Study) -> Table:
+    data, shown = study.tried, pd.DataFrame()
+    if len(data):
+        groups = data.assign(method=data.method.map(study.settings.shown)).groupby(["method", "settings"], sort=False)
+        chosen = groups.chosen.sum().astype(str) + " of " + groups.size().astype(str)
+        columns = {"Tuning AUROC": groups.tuning_auroc.mean().map("{:.3f}".format), "Chosen in draws": chosen}
+        shown = pd.DataFrame(columns).rename_axis(["Method", "Settings"]).reset_index()
+    note = "Validation images against the tuning hold-outs, with each run's best score. No test image took part."
+    return Table("tried", "The settings that were tried", note, shown, data)
+
+
+def paper(study: Study) -> Table:
+    """Methods by levels, as the field prints them."""
+    pairs = [
+        *study.levels,
+        *(pair for pair in study.pairs if pair[0] == "test" and pair[1] in study.split.sets("true_ood")),
+    ]
+    wanted = [(ACCURACY, "accuracy"), *((pair, metric) for pair in pairs for metric in ("auroc", "fpr95"))]
+    data, cells, best = headline_rows(study, wanted), {}, set()
+    for pair, metric in wanted:
+        own = data[(data.unknown == pair[1]) & (data.metric == metric)].set_index("method").value
+        values = (100 * own.reindex([entry.name for entry in study.entries])).round(1).to_numpy()
+        if len(own):
+            top = np.nanmin(values) if metric == "fpr95" else np.nanmax(values)
+            best |= {(row, len(cells) + 1) for row in np.flatnonzero(values == top).tolist()}
+            cells[f"{study.title(pair)}: {metric.upper()}" if pair[1] else "Accuracy"] = [
+                "" if np.isnan(v) else f"{v:.1f}" for v in values
+            ]
+    shown = pd.DataFrame({"Method": [entry.label for entry in study.entries], **cells})
+    note = "In percent, with the best in bold. Higher AUROC and lower FPR95 are better. The tables above have the intervals."
+    return Table("paper", "The table for a paper", note, shown, data, frozenset(best))
 
 
 def every_score(study: Study, rows: pd.DataFrame) -> Table:
@@ -79,38 +116,16 @@ def calibration(study: Study) -> Table:
     )
 
 
-def _mean_by_set(parts: Iterator[tuple[str, pd.DataFrame]]) -> pd.DataFrame:
+def mean_by_set(parts: Iterator[tuple[str, pd.DataFrame]]) -> pd.DataFrame:
     frames = [frame.assign(method=name) for name, frame in parts]
     return pd.concat(frames).groupby(["method", "set"], sort=False).mean().reset_index() if frames else pd.DataFrame()
 
 
-def _shown(study: Study, data: pd.DataFrame, titles: dict[str, tuple[str, str]]) -> pd.DataFrame:
+def shown_by_set(study: Study, data: pd.DataFrame, titles: dict[str, tuple[str, str]]) -> pd.DataFrame:
     if data.empty:
         return data
     cells = {title: data[key].map(form.format, na_action="ignore").fillna("") for key, (title, form) in titles.items()}
     return pd.DataFrame({"Method": data.method, "Images": data.set.map(study.in_words)} | cells)
-
-
-def verdicts(study: Study) -> Table:
-    def parts() -> Iterator[tuple[str, pd.DataFrame]]:
-        for entry in study.entries:
-            for run in (repeat.run for repeat in entry.repeats):
-                if (table := run.optional("verdicts")) is not None:
-                    yield entry.name, verdict_table(run.split, table)
-
-    data = _mean_by_set(parts())
-    titles = {name: (f"Called {name}", "{:.1%}") for name in VERDICTS}
-    titles |= {
-        "fallback_accuracy": ("Fall-back accuracy", "{:.1%}"),
-        "wrong_ancestor": ("Wrong ancestor", "{:.1%}"),
-        "tree_distance": ("Tree distance", "{:.2f}"),
-    }
-    settings = (run.info["detector"] for run in study.runs if "detector" in run.info)
-    used = dict.fromkeys(
-        f"{d['novel']} for novel and {d['foreign']} for foreign, set to accept {d['accept']:.1%}" for d in settings
-    )
-    note = f"The detector uses {'; or '.join(used)} of known images. Means over repeats."
-    return Table("verdicts", "Known, novel or foreign", note, _shown(study, data, titles), data)
 
 
 def diversity(study: Study) -> Table:
@@ -123,8 +138,8 @@ def diversity(study: Study) -> Table:
                     tested = pd.concat([rows[~rows.set.isin(["val", "tuning"])], held])
                     yield entry.name, tested.groupby("set", sort=False).distinct.mean().reset_index()
 
-    data = _mean_by_set(parts())
-    shown = _shown(study, data, {"distinct": ("distinct", "{:.2f}")})
+    data = mean_by_set(parts())
+    shown = shown_by_set(study, data, {"distinct": ("distinct", "{:.2f}")})
     if not shown.empty:
         wide = shown.pivot_table("distinct", "Method", "Images", aggfunc="first", sort=False)
         shown = wide.rename_axis(columns=None).reset_index()

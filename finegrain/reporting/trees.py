@@ -38,9 +38,11 @@ def class_tree(study: Study) -> Iterator[Chart]:
         children, name = tree.children(node) if len(node) < len(tree.levels) else [], "".join(node[-1:])
         if is_large and node and children and node not in leads_to_holdout:
             children, name = [], f"{name} ({len(tree.below[node])})"
+        if is_large and lines > _MAX_ROWS and children:
+            children, name = [], f"{name} ({len(tree.below[node])})"
         if is_large and len(children) > 10:
             children = [child for child in children if child in leads_to_holdout or child in sets][
-                :_MAX_ROWS
+                : _MAX_ROWS // 4
             ] or children[:10]
             name += " (in part)" * bool(node)
         if children:
@@ -54,10 +56,10 @@ def class_tree(study: Study) -> Iterator[Chart]:
             axes.text(
                 len(node) - 1,
                 height,
-                canvas.short(name, 24),
+                canvas.short(name, min(24, int(15 * figure.get_figwidth() / len(tree.levels)))),
                 color=colour,
                 va="center",
-                size=7,
+                size=7 - canvas.is_narrow(),
                 weight=weight,
                 bbox=_BACKING,
             )
@@ -95,7 +97,7 @@ def learned_trees(study: Study) -> Iterator[Chart]:
         if not (learned := entry.first.info.get("network", {})).get("stages"):
             continue
         stages, groups = learned["stages"], learned["groups"]
-        names = [canvas.wrapped(", ".join(group), 44) for group in groups]
+        names = [canvas.wrapped(", ".join(group), 18 if canvas.is_narrow() else 44) for group in groups]
         figure, (axes,) = canvas.panels(1, 0.9 + 0.42 * len(groups), width=canvas.PAGE)
         # Ordered by their way through the network, the groups of one branch lie side by side.
         ways = [
@@ -110,8 +112,8 @@ def learned_trees(study: Study) -> Iterator[Chart]:
                 y = sum(row_of[group] for group in branch["groups"]) / len(branch["groups"])
                 if before := at.get(branch["groups"][0]):
                     axes.plot([before[0], x], [before[1], y], color=colour, zorder=1)
-                box = {"boxstyle": "round", "facecolor": "white", "edgecolor": colour}
-                axes.text(x, y, f"{branch['kept']:.0%}", ha="center", va="center", size=6, bbox=box)
+                box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": colour}
+                axes.text(x, y, f"{100 * branch['kept']:.0f}", ha="center", va="center", size=6, bbox=box)
                 at |= dict.fromkeys(branch["groups"], (x, y))
                 rows.append(
                     [stage["name"], " | ".join(", ".join(groups[group]) for group in branch["groups"]), branch["kept"]]
@@ -126,7 +128,7 @@ def learned_trees(study: Study) -> Iterator[Chart]:
         axes.tick_params(length=0)
         caption = (
             f"The network that {entry.name} learnt in its first run, and its groups of classes. Each box gives "
-            "the share of a block's inner channels that is kept."
+            "the percentage of a block's inner channels that is kept."
         )
         yield Chart(
             f"learned_tree_{entry.number + 1}", caption, figure, pd.DataFrame(rows, columns=["stage", "groups", "kept"])

@@ -32,6 +32,11 @@ class RunInfo(TypedDict, total=False):
     fingerprint: str
     draw: int
     seed: int
+    point: str
+    """Its place in a grid, which ends its name."""
+    init: str | None
+    """The family of the run that it started from."""
+    report: dict[str, Any]
     plugins: dict[str, str]
     """The file that each name of a user's own came from."""
     method: str

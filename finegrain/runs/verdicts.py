@@ -1,9 +1,14 @@
 """How good a detector's three-way answers are."""
 
+from typing import Any
+
+import numpy as np
 import pandas as pd
 
 from finegrain.config.lineage import tree_distance
-from finegrain.runs.comparisons import evaluated_rows
+from finegrain.measures.hierarchical import balanced_metrics
+from finegrain.measures.intervals import Estimate
+from finegrain.runs.comparisons import Comparisons, evaluated_rows
 from finegrain.splits.manifest import Split
 
 VERDICTS = ("known", "novel", "foreign")
@@ -37,3 +42,44 @@ def verdict_table(split: Split, verdicts: pd.DataFrame) -> pd.DataFrame:
         .assign(images=sets.size())
         .reset_index()
     )
+
+
+def verdict_estimates(comparisons: Comparisons, verdicts: pd.DataFrame) -> dict[tuple[str, str], Estimate]:
+    """By set and metric. `named` is among the caught images that have a known ancestor, and counts right names."""
+    rows, everything = evaluated_rows(comparisons.split), np.ones(len(verdicts), dtype=bool)
+    is_caught = (verdicts.verdict != "known").to_numpy()
+    is_named = is_caught & (verdicts.lineage.map(len) > 0).to_numpy()
+    is_right = is_named & np.array([own[: len(a)] == a for own, a in zip(rows.lineage, verdicts.lineage, strict=True)])
+    asked = {"test": {"accepted": (~is_caught, everything)}}
+    for name in [*(held := comparisons.split.sets("holdout")), *["semantic"] * bool(held)]:
+        has_ancestor = is_caught & (rows.level > 1).to_numpy()
+        asked[name] = {
+            "caught": (is_caught, everything),
+            "named": (is_right, has_ancestor),
+            "precision": (is_right, is_named),
+        }
+    asked |= {name: {"caught": (is_caught, everything)} for name in comparisons.split.sets("true_ood")}
+    found = (
+        ((name, metric), comparisons.samples[name].share(*masks))
+        for name in asked
+        for metric, masks in asked[name].items()
+    )
+    return {key: estimate for key, estimate in found if estimate}
+
+
+def balanced_table(split: Split, verdicts: pd.DataFrame) -> pd.DataFrame:
+    """ProHOC's two metrics, for the detector's answers and for ProHOC's own if the run has them."""
+    rows, lines = evaluated_rows(split), []
+    sides = {"known": rows[rows.set == "test"], "unknown": rows[rows.role == "holdout"].drop_duplicates("id")}
+    for answerer, column in (("the detector", "lineage"), ("ProHOC", "prohoc")):
+        line: dict[str, Any] = {"set": answerer}
+        for side, part in sides.items() if column in verdicts and len(sides["unknown"]) else ():
+            truths = [own[: level - 1] if level else own for own, level in zip(part.lineage, part.level, strict=True)]
+            line[f"recall_{side}"], line[f"distance_{side}"] = balanced_metrics(
+                split.classes, truths, verdicts[column][part.index].tolist()
+            )
+        if len(line) > 1:
+            lines.append(
+                line | {name: (line[f"{name}_known"] + line[f"{name}_unknown"]) / 2 for name in ("recall", "distance")}
+            )
+    return pd.DataFrame(lines)

@@ -7,7 +7,7 @@ from functools import partial
 import pandas as pd
 
 from finegrain.compute import distributed
-from finegrain.files.array_cache import Rows
+from finegrain.files.rows import Rows
 from finegrain.images.augment import Augmenter
 from finegrain.images.batches import Batch, TrainingBatches
 from finegrain.inference.features import cached_features, model_inputs

@@ -91,8 +91,8 @@ class MonteCarloDropout(Baseline):
     name: str = "mc_dropout"
     rate: Annotated[float, Field(ge=0, lt=1)] = 0.1
     passes: Annotated[int, Field(ge=2)] = 10
-    stages: NonNegativeInt = 1
-    """How many of the last stages have dropout before them. Earlier ones have too few channels to spare any."""
+    stages: NonNegativeInt = 0
+    """How many of the backbone's last stages drop channels of their input too. Each slows the learning."""
 
     default_scores = ("msp", "entropy", "mutual_information")
     heads = ("linear",)

@@ -1,0 +1,103 @@
+"""How sure a name must be to reach a precision. Known subtrees are hidden in turn, and play the unknown."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations_with_replacement
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from torch import Tensor
+
+from finegrain.detector.ancestors import DiscriminantAncestors, fit_level, nearest_node
+from finegrain.detector.calibration import hidden_in_turn, top_depth
+from finegrain.scores.fit_data import FitData
+from finegrain.scores.gaussian import discriminant
+from finegrain.scores.hierarchical import node_numbers
+
+_ORPHAN_WEIGHT = 3.0
+"""Stand-ins with no known ancestor count this much more than those of another depth. Any name is wrong for them, and
+a user's unknowns may be mostly such."""
+_CAUTION = 1.645
+"""The precision must be met with this many standard errors to spare."""
+_LEAST_NODES = 3
+_EVIDENCE = ["margin", "relative", "classes"]
+
+
+def calibrated_ancestors(
+    known: FitData, is_flagged: Callable[[FitData, Tensor], Tensor], precision: float
+) -> DiscriminantAncestors:
+    """`is_flagged` says which of some images a novel test would reject, if it were fitted on that part of the data."""
+    nodes, levels = node_numbers(known.classes), {}
+    depths = [depth for depth in range(1, nodes.shape[1]) if nodes[:, depth - 1].max() + 1 >= _LEAST_NODES]
+    if not depths or not (parts := list(_claims(known, nodes, depths, is_flagged))):
+        return DiscriminantAncestors({}, {})
+    claims = pd.concat(parts, ignore_index=True)
+    flagged = claims.drop_duplicates(["hidden", "row"]).hidden.value_counts()
+    claims["weight"] = np.where(claims.hidden == top_depth(known), _ORPHAN_WEIGHT, 1) / claims.hidden.map(flagged)
+    for depth in reversed(depths):
+        own = claims[claims.depth == depth]
+        trust = _trust(own)
+        own = own.assign(sureness=own[_EVIDENCE].to_numpy() @ trust).sort_values("sureness", ascending=False)
+        if (count := _safe_count(own, precision)) and (state := fit_level(known, nodes[:, depth - 1])):
+            levels[depth] = state | {
+                "trust": torch.tensor(trust),
+                "threshold": torch.tensor(own.sureness.iloc[count - 1]),
+            }
+            claims = claims[~claims.stand_in.isin(own.stand_in[:count])]
+    return DiscriminantAncestors(levels, discriminant(known.moments, known.is_balanced) if levels else {})
+
+
+def _claims(
+    known: FitData, nodes: Tensor, depths: Sequence[int], is_flagged: Callable[[FitData, Tensor], Tensor]
+) -> Iterator[pd.DataFrame]:
+    """What each level would call each flagged stand-in."""
+    for hidden in range(1, nodes.shape[1] + 1):
+        for rest, rows in hidden_in_turn(known, hidden):
+            if len(rest.moments.present) < 2 or not len(rows := rows[is_flagged(rest, rows)]):
+                continue
+            own, leaves = nodes[known.labels[rows]], discriminant(rest.moments, known.is_balanced)
+            about = {"hidden": hidden, "row": rows.numpy(), "stand_in": rows.numpy() * nodes.shape[1] + hidden}
+            about["node"] = own[:, hidden - 1].numpy() * nodes.shape[1] + hidden
+            for depth in depths:
+                if state := fit_level(rest, nodes[:, depth - 1]):
+                    below, evidence = nearest_node(known.outputs.features[rows].double(), state, leaves)
+                    is_right = (nodes[below, depth - 1] == own[:, depth - 1]).numpy()
+                    yield pd.DataFrame(evidence.numpy(), columns=_EVIDENCE).assign(
+                        **about, depth=depth, is_right=is_right
+                    )
+
+
+def _trust(claims: pd.DataFrame) -> NDArray[np.float64]:
+    """The weight of each kind of evidence, by logistic regression. More evidence never counts against a name."""
+    if claims.is_right.nunique() < 2:
+        return np.ones(len(_EVIDENCE))
+    spread, signs = claims[_EVIDENCE].std().clip(lower=1e-9).to_numpy(), 2.0 * claims.is_right.to_numpy() - 1
+    evidence, weights = claims[_EVIDENCE].to_numpy() / spread, (claims.weight / claims.weight.mean()).to_numpy()
+
+    def loss(point: NDArray[np.float64]) -> float:
+        return float(
+            weights @ np.logaddexp(0, -signs * (evidence @ point[1:] + point[0])) + 1.5 * point[1:] @ point[1:]
+        )
+
+    return (
+        minimize(loss, np.zeros(1 + len(spread)), bounds=[(None, None)] + [(1e-3, None)] * len(spread)).x[1:] / spread
+    )
+
+
+def _safe_count(claims: pd.DataFrame, precision: float) -> int:
+    """How many of the claims, the surest first, may be made. A node's images err together, so nodes give the error."""
+    weight, right = claims.weight, claims.weight * claims.is_right
+    total = weight.cumsum()
+    found = right.cumsum() / total
+    # Each claim changes its own node's term of the sum of (right - found * weight)².
+    own_weight, own_right = (values.groupby(claims.node).cumsum() for values in (weight, right))
+    terms = [
+        (a * b - (a - da) * (b - db)).cumsum()
+        for (a, da), (b, db) in combinations_with_replacement([(own_right, right), (own_weight, weight)], 2)
+    ]
+    by_node = (terms[0] - 2 * found * terms[1] + found**2 * terms[2]).clip(lower=0)
+    error = np.sqrt(np.maximum(by_node, precision * (1 - precision) * (weight**2).cumsum())) / total
+    is_safe = (found - _CAUTION * error >= precision) & ((~claims.node.duplicated()).cumsum() >= _LEAST_NODES)
+    return int(np.flatnonzero(is_safe).max(initial=-1)) + 1

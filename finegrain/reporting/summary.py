@@ -1,0 +1,39 @@
+"""The few sentences that a study's page opens with."""
+
+import pandas as pd
+
+from finegrain.reporting.study import Study
+
+
+def summary(study: Study, differences: pd.DataFrame, verdicts: pd.DataFrame) -> list[str]:
+    pair = study.main
+    measured = {entry: estimate for entry in study.entries if pair and (estimate := entry.get(pair, "auroc"))}
+    if not pair or not measured:
+        return []
+    best, *others = sorted(measured, key=lambda entry: -measured[entry].value)
+    task = f"telling {'held-out classes' if study.levels else study.in_words(pair[1])} from known ones"
+    low, high = measured[best].interval()
+    lead = f"{best.label} did best at {task}, with" if others else f"At {task}, {best.label} has"
+    sentences = [
+        f"{lead} an AUROC of {measured[best].value:.3f} (95% interval {low:.3f} to {high:.3f}; chance is 0.5)."
+    ]
+    rows = differences[
+        (differences.known == pair[0]) & (differences.unknown == pair[1]) & (differences.metric == "auroc")
+    ]
+    for row in rows[rows.method == best.name].itertuples():
+        verdict = "is more than noise" if row.survives else "may be noise"
+        sentences.append(
+            f"Its gain over {row.against} is {row.value:+.3f}, which {verdict}, allowing for the {len(rows)} method(s) compared."
+        )
+    if others and (gap := best.difference(others[0], pair, "auroc")) and others[0] is not study.reference(best):
+        is_real = gap.p_value() * len(others) < 0.05
+        sentences.append(
+            f"Next is {others[0].label}, {gap.value:.3f} behind, which {'is more than noise' if is_real else 'may be noise'}."
+        )
+    own = verdicts[verdicts.method == best.name].set_index(["set", "metric"]).value
+    if ("semantic", "caught") in own:
+        sentences.append(
+            f"Its detector accepts {own['test', 'accepted']:.1%} of known test images, and catches "
+            f"{own['semantic', 'caught']:.0%} of the held-out ones."
+        )
+    return sentences
