@@ -108,7 +108,7 @@ def _export(
         )
     if warning := shortage(images, settings.accept, settings.uses_folds):
         log.warning("%s", warning)
-    scorer, split, network = replace(scorer, selection=selection), opened.split, scorer.model.load()
+    network, split, scorer = scorer.model.load(), opened.split, replace(scorer, selection=selection)
     rule, source = fit_rule(scorer, settings, calibrates, list(others.values())), split.hierarchy.source
     about = {
         "key": opened.info["key"],

@@ -9,8 +9,9 @@ from finegrain.config.overrides import Overrides
 from finegrain.config.settings import as_list
 from finegrain.execution.run_folder import check_folder
 from finegrain.execution.schedule import carry_out, one_by_one
-from finegrain.execution.slurm import slurm_runner
+from finegrain.execution.slurm import processes_per_job, slurm_runner
 from finegrain.files.folders import check_output, check_writable, holds
+from finegrain.planning.checks import batch_fault
 from finegrain.planning.plan import Plan, summaries
 from finegrain.planning.planner import plan_runs
 from finegrain.reporting.page import write_report
@@ -63,6 +64,10 @@ def run(
         check_output(folder / "report", "report")
     with faults.collect():
         runner = one_by_one if slurm is None else slurm_runner(slurm, folder / "slurm")
+        for plan in plans.values() if slurm is not None else ():
+            images = int((plan.split.manifest.set == "train").sum())
+            if reason := batch_fault(plan.recipe.train, images, processes_per_job(slurm or {})):
+                faults.add(f"{plan.recipe.name}: train.batch_size: {reason}")
     for place, plan in plans.items():
         with faults.collect():
             check_folder(plan if is_sound else None, place)

@@ -14,7 +14,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import torch
-from accelerate import PartialState
+from accelerate import Accelerator, DistributedDataParallelKwargs, PartialState
 from accelerate.utils import parse_flag_from_env
 from torch import Tensor, nn
 from torch import distributed as dist
@@ -125,29 +125,31 @@ def summed(tensor: Tensor) -> Tensor:
     return tensor
 
 
-@torch.no_grad()
-def average_step(network: nn.Module, share: float) -> None:
-    """Make the gradients and batch-norm statistics those of the whole batch, of which this process had `share`.
-
-    DistributedDataParallel would do, but it allows neither idle members nor several passes per step.
-    """
+def in_parallel(module: nn.Module) -> nn.Module:
+    """Under DistributedDataParallel, which averages the gradients while the backward pass still runs."""
     if size() == 1:
-        return
-    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    is_used = torch.tensor([parameter.grad is not None for parameter in parameters], dtype=torch.uint8)
-    dist.all_reduce(is_used, dist.ReduceOp.MAX, _hosts())
-    tensors = []
-    for parameter, used in zip(parameters, is_used.tolist(), strict=True):
-        if used:
-            parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-            tensors.append(parameter.grad)
-    for layer in network.modules():
-        if layer.training and getattr(layer, "running_var", None) is not None:
-            tensors += [layer.running_mean, layer.running_var]  # type: ignore[list-item]
-    flat = torch.cat([tensor.flatten() for tensor in tensors]).mul_(share)
-    dist.all_reduce(flat)
-    for tensor, part in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
-        tensor.copy_(part.view(tensor.shape))
+        return module
+    # A method may leave parameters idle in a step. Batch norm is averaged apart.
+    options = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
+    return accelerator(kwargs_handlers=[options]).prepare_model(module, device_placement=False)
+
+
+def accelerator(**options: Any) -> Accelerator:
+    return Accelerator(cpu=_state().device.type == "cpu", mixed_precision="no", dynamo_backend="no", **options)
+
+
+@torch.no_grad()
+def average_statistics(network: nn.Module, share: float) -> None:
+    """Make batch norm's statistics those of the whole batch, of which this process had `share`."""
+    layers: list[Any] = (
+        [m for m in network.modules() if m.training and getattr(m, "running_var", None) is not None]
+        if size() > 1
+        else []
+    )
+    if tensors := [tensor for layer in layers for tensor in (layer.running_mean, layer.running_var)]:
+        dist.all_reduce(flat := torch.cat(tensors).mul_(share))
+        for tensor, part in zip(tensors, flat.split(list(map(len, tensors))), strict=True):
+            tensor.copy_(part)
 
 
 @torch.no_grad()

@@ -10,10 +10,9 @@ from torch import Tensor
 from finegrain.config.lineage import Lineage
 from finegrain.detector.ancestors import Ancestors
 from finegrain.detector.calibration import rejections_allowed
-from finegrain.detector.groups import GroupCalibration
+from finegrain.detector.groups import GroupCalibration, pooled
 from finegrain.detector.irrelevant import is_irrelevant
 from finegrain.models.outputs import Outputs
-from finegrain.reporting.study import pooled
 from finegrain.runs.verdicts import VERDICTS
 from finegrain.scores.base import State
 from finegrain.scores.class_names import ClassNames
@@ -69,7 +68,8 @@ class Rule:
         is_novel, p_values = self.novel.rejects(novel), self.novel.p_values(novel)
         for row, test in enumerate(tests):
             is_novel[row], p_values[row] = test.rejects(novel[row]), test.p_values(novel[row])
-        verdicts, answers, nearest, suggestions = [], [], [], []
+        verdicts: list[str] = []
+        answers, nearest, suggestions = [], [], []
         for part in outputs.parts():
             rows = slice(len(verdicts), len(verdicts) + part.count)
             part["logits"] = part.logits

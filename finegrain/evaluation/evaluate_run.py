@@ -157,8 +157,8 @@ def _write_verdicts(run: Run, request: Request, scorer: Scorer, origin: str) -> 
     stored = read_frame_info(run.folder / VERDICTS_FILE) or {}
     if images and stored.get("origin") != origin:
         rule, outputs = fit_rule(scorer, settings, calibrates, others), scorer.outputs(evaluated)
-        values = (torch.tensor(scorer.values(test.fitted, evaluated)) for test in (rule.novel, rule.foreign))
-        table = run.scores[["id", "set"]][: outputs.count].assign(**rule.columns(outputs, *values))
+        novel, foreign = (torch.tensor(scorer.values(test.fitted, evaluated)) for test in (rule.novel, rule.foreign))
+        table = run.scores[["id", "set"]][: outputs.count].assign(**rule.columns(outputs, novel, foreign))
         if settings.prohoc:
             table["prohoc"] = ProHOC.fit(scorer.known).answers(outputs.features)
         stored = {"origin": origin, "calibration_images": len(rule.novel.calibration)}

@@ -28,6 +28,7 @@ Features = str | Callable[[Tensor], Tensor] | None
 """The name of the module whose output they are, or what makes them of the model's input."""
 
 _PROBES = 8
+_NO_CALL: tuple[Any, Any, Any] = (None, None, None)
 _USUAL_SIZES = (224, 256, 299, 384, 448, 512, 518, 28, 32, 64, 96, 128)
 _LUMA = (0.299, 0.587, 0.114)
 
@@ -55,7 +56,8 @@ class Wrapped(Network):
         self._features = [features] if callable(features) else []  # In a list, a module is not taken for a part.
         self._named = [named_module(module, features)] if isinstance(features, str) else []
         self._heads: list[Any] = [layer for layer in module.modules() if outputs_of_layer(layer) == len(order)]
-        self._place, self._linear = 0, None
+        self._place = 0
+        self._linear: tuple[Tensor, Tensor] | None = None
         self.eval()._probe(size)
 
     def _input(self, images: Tensor) -> Tensor:
@@ -95,7 +97,7 @@ class Wrapped(Network):
                 f"model: for {_PROBES} images it returns {shapes[0] if len(shapes) == 1 else shapes or 'no tensor'}, not logits "
                 f"for the split's {self.num_classes} known classes. {fix if is_other_task else 'Wrap it so that it does.'}"
             )
-        layer, given, made = next((call for call in reversed(calls) if call[0] in self._heads), (None, None, None))
+        layer, given, made = next((call for call in reversed(calls) if call[0] in self._heads), _NO_CALL)
         self._heads = [layer] if layer else []
         matches = {place: affine_match(as_vectors(made), results[place]) if layer else None for place in fitting}
         kinds = {

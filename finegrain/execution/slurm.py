@@ -105,6 +105,11 @@ def slurm_runner(options: str | Mapping[str, Any], logs: Path) -> Callable[[Sequ
     return run
 
 
+def processes_per_job(options: str | Mapping[str, Any]) -> int:
+    given = slurm_options(options)
+    return int(given.get("nodes", 1)) * int(given.get("tasks_per_node", given.get("ntasks_per_node", 1)))
+
+
 def _minutes(time: str) -> int:
     """Slurm's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
     if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time)):

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -31,6 +31,10 @@ class Batch:
     """Like `images`, and empty unless the method asks for them."""
     share: float = 1.0
     """How much of the whole batch this is, when several processes divide it."""
+    places: Sequence[int] = ()
+    """Of the images among the training images, and then of the outliers after those."""
+    progress: float = 0.0
+    """How much of the training is done with this step, up to 1."""
 
     @property
     def labels(self) -> Tensor:
@@ -58,7 +62,7 @@ def _order(count: int, *seed: int) -> NDArray[np.int64]:
 
 
 @dataclass
-class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor, float]]):
+class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor, float, list[int]]]):
     known: Rows
     labels: Tensor
     targets: Callable[[Tensor], Tensor]
@@ -76,7 +80,7 @@ class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor, float]]):
     def steps(self) -> int:
         return steps_per_epoch(len(self.known), self.batch_size)
 
-    def __getitem__(self, key: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor, float]:
+    def __getitem__(self, key: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor, float, list[int]]:
         epoch, step = key
         count = len(self.known)
         start, stop = (count * edge // self.steps for edge in (step, step + 1))
@@ -84,15 +88,17 @@ class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor, float]]):
         own = range(start, stop)[self.part]
         chosen = [(int(index), lap) for lap in laps for index in _order(count, self.seed, _KNOWN, lap)[own]]
         images = self._load(self.known, chosen, _KNOWN)
-        outliers = images[:0]
+        outliers, indices = images[:0], [index for index, _ in chosen]
+        targets = self.targets(self.labels[indices])
         if self.outliers is not None:
             # One endless stream across epochs, so that a pool of any size is used evenly.
             first, last = (math.ceil((epoch * count + edge) * self.outliers_per_image) for edge in (start, stop))
             pool = len(self.outliers)
             places = (divmod(position, pool) for position in range(first, max(last, first + 1)))
             picks = [(int(_order(pool, self.seed, _OUTLIERS, lap)[offset]), lap) for lap, offset in places]
-            outliers = self._load(self.outliers, picks[self.part] or picks[:1], _OUTLIERS)
-        return images, self.targets(self.labels[[index for index, _ in chosen]]), outliers, len(own) / (stop - start)
+            picks = picks[self.part] or picks[:1]
+            outliers, indices = self._load(self.outliers, picks, _OUTLIERS), indices + [count + i for i, _ in picks]
+        return images, targets, outliers, len(own) / (stop - start), indices
 
     def _load(self, rows: Rows, picks: list[tuple[int, int]], kind: int) -> Tensor:
         if self.augment is None:
@@ -108,8 +114,8 @@ class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor, float]]):
         options: dict[str, Any] = {"pin_memory": device.type == "cuda", "generator": torch.Generator()}
         with _without_main_script():
             loaded = iter(DataLoader(self, None, sampler=keys, num_workers=workers, **options))
-        for images, targets, outliers, share in loaded:
-            yield Batch(as_input(images, device), as_input(targets, device), as_input(outliers, device), share)
+        for images, targets, outliers, share, places in loaded:
+            yield Batch(as_input(images, device), as_input(targets, device), as_input(outliers, device), share, places)
 
 
 @contextmanager

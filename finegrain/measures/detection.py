@@ -125,7 +125,7 @@ def auroc_estimate(wins: Floats, sizes: NDArray[np.intp], units: NDArray[np.intp
         (wins.sum(axis=0), sizes, known, unknown),
         (np.bincount(units, wins.sum(axis=1)), np.bincount(units), unknown, known),
     )
-    left_out = tuple(
+    left_out: Any = tuple(
         (total - own) / ((count - size) * other) if len(own) > 1 else own[:0] for own, size, count, other in sides
     )
     return Estimate(float(total / (known * unknown)), left_out, min(known, unknown))

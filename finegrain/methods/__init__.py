@@ -5,16 +5,19 @@ from typing import Annotated
 from pydantic import BeforeValidator, SerializeAsAny
 
 from finegrain.config.registry import Registry
+from finegrain.methods.ascood import ASCOOD
 from finegrain.methods.base import Method
 from finegrain.methods.baseline import Baseline
 from finegrain.methods.distance_aware import DUQ, SNGP
 from finegrain.methods.ensembles.deep import DeepEnsemble
 from finegrain.methods.ensembles.diversified import A2D, HDR, DivDis
 from finegrain.methods.ensembles.mc_dropout import MonteCarloDropout
+from finegrain.methods.mcd import MCD
 from finegrain.methods.mixoe import MixOE
 from finegrain.methods.oe import OutlierExposure
 from finegrain.methods.split_ensemble.method import SplitEnsemble
 from finegrain.methods.ternary_mixoe import TernaryMixOE
+from finegrain.methods.udg import UDG
 
 METHODS = Registry[Method](
     "method",
@@ -23,6 +26,9 @@ METHODS = Registry[Method](
     OutlierExposure,
     MixOE,
     TernaryMixOE,
+    MCD,
+    UDG,
+    ASCOOD,
     SplitEnsemble,
     DeepEnsemble,
     HDR,

@@ -19,7 +19,7 @@ from finegrain.models.settings import ModelSettings
 
 @dataclass(frozen=True)
 class Session:
-    """The training that a hook is called from. It holds known images alone."""
+    """The training that a hook is called from. It holds no image that is evaluated."""
 
     classes: Sequence[Lineage]
     train: Inputs
@@ -31,6 +31,8 @@ class Session:
     """The training batches of an epoch."""
     epochs: int
     seed: int
+    outliers: Callable[[], Inputs] | None = None
+    """The whole pool, unaugmented."""
 
 
 class Method(Settings):
@@ -41,6 +43,8 @@ class Method(Settings):
     default_scores: ClassVar[tuple[str, ...]] = ("msp", "max_logit", "energy")
     heads: ClassVar[tuple[str, ...]] = ("linear", "sngp")
     suits_multi_label: ClassVar[bool] = False
+    train_defaults: ClassVar[dict[str, Any]] = {}
+    """Other defaults for the recipe's `train` block."""
     needs_pixels: ClassVar[bool] = False
     """Whether a frozen trunk's cached features cannot stand in for the images."""
     can_compile: ClassVar[bool] = True
@@ -85,6 +89,9 @@ class Method(Settings):
 
     def start(self, model: Any, session: Session) -> None:
         """Called once before the first step, and not again on resuming."""
+
+    def before_epoch(self, model: Any, epoch: int, session: Session) -> None:
+        """Called at the start of each epoch, also the first after resuming."""
 
     @abstractmethod
     def losses(self, model: Any, batch: Batch, rng: Generator) -> dict[str, Tensor]:

@@ -24,6 +24,7 @@ from finegrain.runtime.errors import InputError, listed
 from finegrain.scores import SCORES
 from finegrain.scores.base import ModelCapabilities, Score
 from finegrain.splits.manifest import Split
+from finegrain.training.settings import TrainSettings
 from finegrain.training.trackers import missing_trackers
 
 
@@ -60,16 +61,23 @@ def training_faults(file: RecipeFile, images: int) -> Iterator[str]:
             what = {"method": method.name, "shift": "corrupting images", "train": "augmentation"}[key]
             yield f"{at(key)}: {what} needs pictures, and this hierarchy's source holds embeddings. Remove it."
     if train.compile and (model.head.name == "duq" or not method.can_compile):
-        what = "DUQ's penalty needs second derivatives" if method.can_compile else f"{method.name} changes its network"
-        yield f"{at('train', 'compile')}: {what}, which a compiled network cannot follow. Set it to false."
-    smallest = images // steps_per_epoch(images, train.batch_size)
-    if images and 1 < distributed.launched() > smallest // 2 and not train.fits_at_once:
-        yield (
-            f"{at('train', 'batch_size')}: {distributed.launched()} processes divide each batch of {smallest} images, "
-            "and each needs two. Raise it, or start fewer processes."
+        what = (
+            "DUQ's penalty needs second derivatives"
+            if method.can_compile
+            else f"{method.name} changes its network or its mode"
         )
+        yield f"{at('train', 'compile')}: {what}, which a compiled network cannot follow. Set it to false."
+    if reason := batch_fault(train, images, distributed.launched()):
+        yield f"{at('train', 'batch_size')}: {reason}"
     for name in missing_trackers(train.trackers):
         yield f"{at('train', 'trackers')}: '{name}' is not installed. Run: pip install {name}"
+
+
+def batch_fault(train: TrainSettings, images: int, processes: int) -> str | None:
+    smallest = images // steps_per_epoch(images, train.batch_size)
+    if images and 1 < processes > smallest // 2 and not train.fits_at_once:
+        return f"{processes} processes divide each batch of {smallest} images, and each needs two. Raise it, or start fewer processes."
+    return None
 
 
 def method_faults(file: RecipeFile, classes: Sequence[Lineage], is_multi_label: bool) -> list[str]:

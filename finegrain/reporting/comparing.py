@@ -118,9 +118,7 @@ def differences(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
     for axes, pair in zip(panels, wanted, strict=True):
         for place, entry in enumerate(entries):
             own = data[(data.method == entry.name) & (data.known == pair[0]) & (data.unknown == pair[1])]
-            canvas.dots(
-                axes, entry, [place] * len(own), own, **{} if own.survives.any() else {"markerfacecolor": "white"}
-            )
+            canvas.dots(axes, entry, [place] * len(own), own, markerfacecolor=None if own.survives.any() else "white")
         canvas.name_rows(axes, [entry.label for entry in entries])
         canvas.chance(axes, 0)
         axes.xaxis.set_major_locator(MaxNLocator(4))

@@ -80,8 +80,8 @@ def thresholds(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
         axes.plot([0.5, 1], [0.5, 0], color=canvas.GREY, linestyle=":")
         axes.set_xticks([0.5, 0.75, 0.95], [".5", ".75", ".95"])
         axes.set(xlim=(0.5, 1.02), ylim=(-0.02, 1.02))
-        for kind, values in (("curve", {"known_accepted": _ACCEPTED, "unknown_caught": curve}), ("detector", point)):
-            parts.append(pd.DataFrame({"method": entry.name, "set": name, "kind": kind} | values))
+        for kind, line in (("curve", {"known_accepted": _ACCEPTED, "unknown_caught": curve}), ("detector", point)):
+            parts.append(pd.DataFrame({"method": entry.name, "set": name, "kind": kind} | line))
     canvas.name_axes(figure, panels, "Known images accepted", "Unknown images caught")
     canvas.level_key(figure, list(map(study.title, study.levels)))
     caption = "What each threshold on the detector's novel score gives. The mark is the detector's own; the dotted line is chance."

@@ -86,7 +86,7 @@ def paper(study: Study) -> Table:
         *(pair for pair in study.pairs if pair[0] == "test" and pair[1] in study.split.sets("true_ood")),
     ]
     wanted = [(ACCURACY, "accuracy"), *((pair, metric) for pair in pairs for metric in ("auroc", "fpr95"))]
-    data, cells, best = headline_rows(study, wanted), {}, set()
+    data, cells, best = headline_rows(study, wanted), dict[str, list[str]](), set()
     for pair, metric in wanted:
         own = data[(data.unknown == pair[1]) & (data.metric == metric)].set_index("method").value
         values = (100 * own.reindex([entry.name for entry in study.entries])).round(1).to_numpy()

@@ -52,6 +52,7 @@ SCORES = Registry[Score](
     members.MutualInformation,
     members.LogitVariance,
     members.PredictiveDiversity,
+    members.Discrepancy,
     distance_aware.DempsterShafer,
     distance_aware.GaussianProcessVariance,
     distance_aware.KernelDistance,

@@ -55,3 +55,13 @@ class SubtaskConfidence(Score):
         own, others = owner[:, :-1], owner[:, -1]
         rest = own.masked_fill(is_largest(own), -math.inf).logsumexp(dim=1)
         return rest.logaddexp(others) - own.amax(dim=1)
+
+
+class Discrepancy(_Members):
+    """How far the first two members' probabilities lie apart. It is MCD's own."""
+
+    name: str = "discrepancy"
+
+    def compute(self, outputs: Outputs, state: State) -> Tensor:
+        probabilities = outputs["members"].softmax(dim=2)
+        return (probabilities[:, 0] - probabilities[:, 1]).abs().sum(dim=1)

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from finegrain.files.finding import SUFFIXES, PictureIndex
-from finegrain.files.tables import column_key, find_table, read_list, read_table
-from finegrain.reporting.formats import Table
+from finegrain.files.tables import Table, column_key, find_table, read_list, read_table
 from finegrain.runtime.errors import InputError, listed
 from finegrain.sources.base import PARTITION_NAMES
 from finegrain.sources.table import CORNERS, PATH_AND_LABEL
@@ -64,7 +63,7 @@ def guess_columns(file: Path, levels: Sequence[str]) -> Guess:
     by_word = {_word(name).removeprefix("bbox"): name for name in cells}
     for box in (box for box in _BOXES if by_word.keys() >= set(box)):
         roles |= {role: by_word[word] for role, word in zip(CORNERS, box, strict=True)}
-    repeating = (name for word in _GROUPS if (name := by_word.get(word)) and name not in levels)
+    repeating = (by_word[word] for word in _GROUPS if word in by_word and by_word[word] not in levels)
     if group := next(
         (n for n in repeating if column_key(n) == "group" or 10 <= len(set(cells[n])) < len(cells[n])), None
     ):

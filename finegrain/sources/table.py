@@ -13,9 +13,8 @@ from finegrain.config.lineage import Lineage
 from finegrain.config.settings import Encoding
 from finegrain.files.finding import PictureIndex
 from finegrain.files.pictures import Box
-from finegrain.files.tables import column_key, find_table, read_list, read_table
+from finegrain.files.tables import Table, column_key, find_table, read_list, read_table
 from finegrain.files.text import clean_name
-from finegrain.reporting.formats import Table
 from finegrain.runtime.errors import Faults, InputError, listed, suggest
 from finegrain.sources.base import PARTITION_NAMES, FileSource, Record, pixel_box
 
@@ -98,7 +97,7 @@ class LabelTable(FileSource):
             raise InputError(
                 f"{self.root}: `columns` has '{odd[0]}', which is no level. {suggest(odd[0], [*levels, *_ROLES])}"
             )
-        found, faults, index = [], Faults(), PictureIndex(self.root)
+        found, faults, index = list[tuple[Path, int, Record]](), Faults(), PictureIndex(self.root)
         for partition, table in self._tables(self._header(levels[-1] if levels and not self.classes else "label")):
             self._check_columns(table)
             lineage_of = self._labeller(table, levels)
@@ -148,7 +147,10 @@ class LabelTable(FileSource):
         for level in (level for level in levels if level in self.columns or level == levels[-1]):
             table.require(self._header(level))
         headers = list(map(self._header, levels))
-        keys, shared = list(map(column_key, headers if all(map(table.has, headers)) else headers[-1:])), {}
+        keys, shared = (
+            list(map(column_key, headers if all(map(table.has, headers)) else headers[-1:])),
+            dict[Lineage, Lineage](),
+        )
         return lambda row: shared.setdefault(names := tuple(row[key] for key in keys), names)
 
     def _through_classes(self, table: Table, file: Path, levels: Sequence[str]) -> Callable[[Cells], Lineage]:

@@ -59,7 +59,7 @@ def read_catalogue(reference: str, levels: Sequence[str]) -> list[CatalogueEntry
 
 
 def find_catalogue(reference: str, folders: Iterable[Path], at: str) -> str:
-    if path := next((path for folder in folders if (path := folder / Path(reference).expanduser()).is_file()), None):
+    for path in filter(Path.is_file, (folder / Path(reference).expanduser() for folder in folders)):
         return str(path.resolve())
     if reference in shipped("hierarchies"):
         return reference

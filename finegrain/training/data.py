@@ -82,4 +82,7 @@ def open_session(job: TrainingJob, network: Network) -> tuple[Session, int]:
         return batches.load(epoch, device, workers)
 
     val = model_inputs(network, split.manifest[job.selection], split.sources, job.model)
-    return Session(split.classes, plain, train_labels, val, val_labels, load, settings.epochs, job.seed), batches.steps
+    pool = partial(model_inputs, network, job.outliers[0], {"": job.outliers[1]}, job.model) if job.outliers else None
+    return Session(
+        split.classes, plain, train_labels, val, val_labels, load, settings.epochs, job.seed, pool
+    ), batches.steps

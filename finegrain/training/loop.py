@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import gc
 import math
 import time
 from collections import defaultdict
@@ -10,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from finegrain.compute import distributed
@@ -30,7 +31,7 @@ from finegrain.training.at_once import fit_at_once
 from finegrain.training.checkpoints import Checkpoint
 from finegrain.training.data import TrainingJob, open_session
 from finegrain.training.optimizers import build_optimizer, learning_rate
-from finegrain.training.steps import take_step
+from finegrain.training.steps import OneCall, take_step
 from finegrain.training.trackers import Record
 
 _BUILD, _EPOCH, _STEP, _FINISH = range(10, 14)
@@ -46,6 +47,7 @@ def train_network(
     network, session, steps = _set_up(job, init, state)
     optimizer = build_optimizer(on_device(network), settings)
     state.restore(optimizer)
+    parallel = None if settings.fits_at_once else distributed.in_parallel(OneCall(network))
 
     with progress("Training", settings.epochs * steps) as advance:
         advance(len(state.history) * steps)
@@ -53,13 +55,17 @@ def train_network(
             started = time.perf_counter()
             # Each process drops out other units, and the first the same as if it were alone.
             with seeded(job.seed, _EPOCH, epoch, *[distributed.rank()] * bool(distributed.rank())):
+                method.before_epoch(network, epoch, session)
                 if settings.fits_at_once:
                     row = fit_at_once(job, network, session, epoch, (job.seed, _STEP, epoch))
                 else:
-                    row = _run_epoch(job, network, optimizer, session, epoch, steps, advance)
+                    row = _run_epoch(job, network, parallel, optimizer, session, epoch, steps, advance)
                 _require_finite(row["loss"], checkpoint_path, epoch)
                 if method.after_epoch(network, epoch, session):
                     optimizer, state.chosen_epoch = build_optimizer(on_device(network), settings), 0
+                    del parallel  # Its hooks must be gone before new ones come.
+                    gc.collect()
+                    parallel = distributed.in_parallel(OneCall(network))
             distributed.broadcast(network.state_dict().values())  # A hook may have moved the processes apart.
             row |= _validate(network, session)
             _require_finite(row["val_loss"], checkpoint_path, epoch)  # The last step may have ruined the weights.
@@ -104,6 +110,7 @@ def _set_up(job: TrainingJob, init: Classifier | None, state: Checkpoint) -> tup
 def _run_epoch(
     job: TrainingJob,
     network: Network,
+    parallel: nn.Module | None,
     optimizer: Optimizer,
     session: Session,
     epoch: int,
@@ -116,7 +123,8 @@ def _run_epoch(
             lr = learning_rate(job.settings, step, job.settings.epochs * steps)
             for group in optimizer.param_groups:
                 group["lr"] = lr
-            losses = take_step(job.method, job.settings, network, optimizer, batch, (job.seed, _STEP, step))
+            batch.progress = (step + 1) / (job.settings.epochs * steps)
+            losses = take_step(job.method, job.settings, network, optimizer, batch, (job.seed, _STEP, step), parallel)
             for name, loss in losses.items():
                 totals[name] += batch.share * loss  # Read once per epoch, so a step never waits for the device.
             advance(1)

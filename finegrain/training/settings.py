@@ -60,5 +60,6 @@ class TrainSettings(Settings):
             defaults["warmup"] = 0.1
         elif not model.names[0].removeprefix("timm/").startswith("resnet"):
             defaults |= {"lr": 1e-4, "warmup": 0.1}  # A ResNet's rate would wipe out a pretrained transformer.
+        defaults |= method.train_defaults
         defaults |= _OPTIMIZER_DEFAULTS.get((defaults | given).get("optimizer", ""), {})
         return self.model_copy(update=defaults | given)

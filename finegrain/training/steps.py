@@ -1,11 +1,14 @@
 """One update of the weights. Nothing here waits for the device."""
 
+import operator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils import clip_grad_norm_
 from torch.optim import Optimizer
 
@@ -28,15 +31,32 @@ def autocast(settings: TrainSettings, network: Network) -> AbstractContextManage
     return torch.autocast(network.device.type, torch.bfloat16) if is_mixed else nullcontext()
 
 
+class OneCall(nn.Module):
+    """A method's losses as one forward call, however many passes they take. DistributedDataParallel needs that."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, losses_of: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        return losses_of()
+
+
 def take_step(
-    method: Method, settings: TrainSettings, network: Network, optimizer: Optimizer, batch: Batch, seed: tuple[int, ...]
+    method: Method,
+    settings: TrainSettings,
+    network: Network,
+    optimizer: Optimizer,
+    batch: Batch,
+    seed: tuple[int, ...],
+    parallel: nn.Module | None = None,
 ) -> dict[str, Tensor]:
-    """Returns the named losses."""
+    """Returns the named losses. `parallel` is what `in_parallel` made of the network's `OneCall`."""
     optimizer.zero_grad(set_to_none=True)  # A parameter with no gradient is left alone, decay and all.
     with autocast(settings, network):
-        losses = method.losses(network, batch, np.random.default_rng(seed))
-    torch.stack([loss.float() for loss in losses.values()]).sum().backward()
-    distributed.average_step(network, batch.share)
+        losses = (parallel or operator.call)(partial(method.losses, network, batch, np.random.default_rng(seed)))
+    (torch.stack([loss.float() for loss in losses.values()]).sum() * (batch.share * distributed.size())).backward()
+    distributed.average_statistics(network, batch.share)
     if settings.clip_norm:
         clip_grad_norm_(network.parameters(), settings.clip_norm)
     optimizer.step()

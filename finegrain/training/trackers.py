@@ -1,16 +1,20 @@
 """TensorBoard and its kin, through accelerate's trackers."""
 
+import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import pandas as pd
-from accelerate import Accelerator
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 from pydantic import AfterValidator
 
+from finegrain.compute import distributed
+from finegrain.runtime.atomic import write_json
 from finegrain.runtime.errors import suggest
+from finegrain.runtime.launch import is_main_process
 
 Record = Callable[[Mapping[str, float], int], None]
 """Takes named values, and the epoch that they belong to."""
@@ -35,12 +39,27 @@ def tracking(names: Sequence[str], folder: Path, recipe: dict[str, Any]) -> Iter
     if not names:
         yield lambda values, epoch: None
         return
-    accelerator = Accelerator(log_with=list(names), project_dir=folder / "trackers")
-    flat = {key: str(value) for key, value in pd.json_normalize(recipe).iloc[0].items()}
-    labels = {"wandb": {"name": folder.name}, "mlflow": {"run_name": folder.name}}
-    accelerator.init_trackers("finegrain", flat, labels)
+    accelerator = distributed.accelerator(log_with=list(names), project_dir=folder / "trackers")
+    flat = {_label(key): str(value) for key, value in pd.json_normalize(recipe).iloc[0].items()}
+    mark = folder / "trackers" / "ids.json"
+    ids = json.loads(mark.read_text()) if mark.is_file() else {}
+    labels = {
+        "wandb": {"name": folder.name, "id": ids.get("wandb"), "resume": "allow"},
+        "mlflow": {"run_name": folder.name, "run_id": ids.get("mlflow")},
+    }
+    # MLflow refuses a changed setting in a run that goes on.
+    accelerator.init_trackers("finegrain", None if ids else flat, labels)
+    for tracker in accelerator.trackers if is_main_process() else ():
+        if tracker.name in labels:
+            ids[tracker.name] = tracker.tracker.id if tracker.name == "wandb" else tracker.tracker.info.run_id
+            write_json(mark, ids)
     try:
-        yield lambda values, epoch: accelerator.log(dict(values), step=epoch)
+        yield lambda values, epoch: accelerator.log({_label(name): value for name, value in values.items()}, step=epoch)
     finally:
         for tracker in accelerator.trackers:  # `end_training` would disband the processes too.
             tracker.finish()
+
+
+def _label(name: str) -> str:
+    """MLflow takes few characters in a name, and no part of one that could pass for a path's `..`."""
+    return re.sub(r"[^\w ./-]|(?<![^/])\.+(?![^/])", "_", name)[:240]

@@ -38,7 +38,7 @@ def mask_overlaps(sensitivities: Tensor, share: float) -> NDArray[np.float64]:
     """Subtasks x weights to the intersection over union of each two subtasks' most sensitive weights."""
     count = max(1, round(share * sensitivities.shape[1]))
     masks = torch.zeros_like(sensitivities).scatter_(1, sensitivities.topk(count, dim=1).indices, 1)
-    shared = (masks @ masks.T).double().cpu().numpy()
+    shared = (masks @ masks.T).cpu().double().numpy()
     return shared / (2 * count - shared)
 
 
@@ -139,7 +139,7 @@ def _branches_first(network: BranchedNetwork, order: list[tuple[int, int]]) -> l
         for block in stage.copies
         for site in sites_of(block)
     ]
-    first, later = [], []
+    first, later = list[tuple[int, int]](), list[tuple[int, int]]()
     for site, channel in order:
         spare[site] -= 1
         (first if spare[site] >= 0 else later).append((site, channel))

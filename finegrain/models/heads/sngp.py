@@ -130,7 +130,7 @@ class GaussianProcessHead(nn.Module):
         """Laplace's approximation, from exactly one pass over the training features."""
         discount, ridge = self.settings.discount, self.settings.ridge
         waves = self.random_features(features[torch.randperm(len(features))])
-        probabilities = self.output(waves).double().softmax(dim=1)
+        probabilities = self.output(waves).cpu().double().softmax(dim=1)
         weights = (
             probabilities * (1 - probabilities)
             if self.settings.precision == "per_class"
@@ -139,10 +139,10 @@ class GaussianProcessHead(nn.Module):
         if discount:  # A moving average over batches gives each image this share.
             for age, batch in enumerate(reversed(weights.split(_BATCH))):
                 batch *= (1 - discount) * discount**age / len(batch)
-        identity, waves = torch.eye(waves.shape[1], dtype=torch.float64, device=waves.device), waves.double()
+        identity, waves = torch.eye(waves.shape[1], dtype=torch.float64), waves.cpu().double()
         for root, own in zip(self.root, weights.T, strict=True):
             lower = torch.linalg.cholesky(ridge * identity + waves.T @ (own.unsqueeze(1) * waves))
-            root.copy_(math.sqrt(ridge) * torch.linalg.solve_triangular(lower.T, identity, upper=True))
+            root.copy_((math.sqrt(ridge) * torch.linalg.solve_triangular(lower.T, identity, upper=True)).float())
 
     @torch.no_grad()
     def fit_factor(self, features: Tensor, labels: Tensor) -> None:

@@ -37,16 +37,16 @@ def lanczos(
 
 def leading_directions(rows: Tensor, mix: Tensor, keep: int) -> Tensor:
     """The top singular directions of `mix @ rows`, written over the first of `rows` so that no copy is needed."""
-    chunks, mix = rows.split(_COLUMNS_AT_ONCE, dim=1), mix.to(rows.device)
+    chunks = rows.split(_COLUMNS_AT_ONCE, dim=1)
     gram = torch.zeros_like(mix)
     for chunk in chunks:
-        mixed = mix @ chunk.double()
+        mixed = mix @ chunk.cpu().double()
         gram += mixed @ mixed.T
     powers, directions = (part.flip(-1)[..., :keep] for part in torch.linalg.eigh(gram))
     is_real = powers > _BREAKDOWN**2 * powers[0].clamp_min(1e-300)
     combine = (directions[:, is_real] / powers[is_real].sqrt()).T @ mix
     for chunk in chunks:
-        chunk[: len(combine)] = combine @ chunk.double()
+        chunk[: len(combine)] = (combine @ chunk.cpu().double()).to(chunk)
     return rows[: len(combine)]
 
 

@@ -66,7 +66,7 @@ class _Curvature(ModelScore):
         network, images = known.model(self.images)
         model = Linearised(network, self.parameters)
         state = self.fit_curvature(model, [model.shortcut(batch) for batch in images])
-        return state | {"covered": torch.tensor(model.size)}
+        return {name: tensor.cpu() for name, tensor in state.items()} | {"covered": torch.tensor(model.size)}
 
     def probe(self, network: Network, images: Tensor, state: State) -> Outputs:
         model, total = Linearised(network, self.parameters), torch.zeros(len(images), dtype=torch.float64)
@@ -118,13 +118,14 @@ class LocalEnsemble(_Curvature):
     def uncertainty(self, rows: Tensor, state: State) -> Tensor:
         # The first term is exact. Sketch noise may push the difference below zero, and clamping it would tie images.
         inside = apply_sketch(rows, state) @ state["basis"].T
-        return _squared_lengths(rows) - inside.double().square().sum(dim=1)
+        return _squared_lengths(rows) - inside.cpu().double().square().sum(dim=1)
 
 
 def _squared_lengths(rows: Tensor) -> Tensor:
     """Summed in pieces, as one float32 sum over millions of numbers drifts."""
     return (
         torch.stack([torch.linalg.vector_norm(piece, dim=1) for piece in rows.split(4096, dim=1)])
+        .cpu()
         .double()
         .square()
         .sum(dim=0)

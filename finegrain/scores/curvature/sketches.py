@@ -51,4 +51,4 @@ def apply_sketch(rows: Tensor, sketch: State) -> Tensor:
     signed = rows * sketch["signs"].to(rows)
     padded, picks = int(sketch["padded"]), sketch["picks"]
     mixed = fft.idct(signed.cpu().numpy(), n=padded, norm="ortho", overwrite_x=True, workers=torch.get_num_threads())
-    return torch.from_numpy(mixed)[:, picks].to(rows) * math.sqrt(padded / len(picks))
+    return torch.from_numpy(mixed)[:, picks.cpu()].to(rows) * math.sqrt(padded / len(picks))
