@@ -99,15 +99,19 @@ def method_faults(file: RecipeFile, classes: Sequence[Lineage], is_multi_label: 
     return [f"{at('method')}: {reason}"] if (reason := method.fault(model, classes)) else []
 
 
-def capabilities_of(file: RecipeFile, classes: Sequence[Lineage]) -> Callable[[Split], ModelCapabilities]:
-    """From the untrained network's outputs on noise."""
+def capabilities_of(
+    file: RecipeFile, classes: Sequence[Lineage], split: Split | None
+) -> Callable[[Split], ModelCapabilities]:
+    """From the untrained network's outputs on noise, or on some of the split's embeddings."""
+    inputs = file.recipe.model.blank(2)
+    if split and split.hierarchy.source.has_vectors:
+        rows = split.hierarchy.source.vectors_of(split.manifest.path[split.manifest.set == "train"][:256].tolist())
+        inputs = torch.from_numpy(rows.take(range(len(rows))))
     with seeded(0), torch.no_grad():
         network = _build(file, classes).eval()
-        saved = SavedOutputs(
-            network(file.recipe.model.blank(2) - bool(file.recipe.model.given_width)), head_of(network)
-        )
-    sizes, has_text = network.parameter_sizes(), bool(TextTower.of(trunk_of(network)))
-    return lambda split: saved.capabilities(split, lambda: sizes, has_text and file.recipe.model.pretrained)
+        saved = SavedOutputs(network(inputs), head_of(network))
+    sizes, has_text = network.parameter_sizes(), bool(TextTower.of(trunk_of(network))) and file.recipe.model.pretrained
+    return lambda split: saved.capabilities(split, lambda: sizes, has_text)
 
 
 def _build(file: RecipeFile, classes: Sequence[Lineage]) -> Network:

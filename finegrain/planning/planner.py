@@ -112,7 +112,7 @@ class _Planner:
             self.faults.add(*reasons)
             return
         key = [[link.recipe.model.dump(), link.recipe.method.dump()] for link in (file, file.init) if link]
-        sample = None if is_init else self._once([key, len(classes)], lambda: capabilities_of(file, classes))
+        sample = None if is_init else self._once([key, len(classes)], lambda: capabilities_of(file, classes, split))
         if split and file.point and recipe.report.choose and not split.sets("tuning"):
             self.faults.add(
                 f"{document.at('report', 'choose')}: the hierarchy has no `tuning` hold-outs to choose on. Add some."

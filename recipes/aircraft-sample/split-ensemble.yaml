@@ -3,6 +3,5 @@
 version: 1
 extends: baseline.yaml
 init: baseline.yaml
-# So few epochs cannot repair what the search prunes: it ended at a validation accuracy of 0.51, and this at 0.79.
 method: {name: split_ensemble, groups: 4, branch: layer4, search_batches: 2}
 train: {epochs: 8, lr: 1e-3}
