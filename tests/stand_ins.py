@@ -62,3 +62,27 @@ def write_faces(data):
 def write_whole_datasets(data):
     write_aircraft(data), write_ships(data), write_faces(data)
     photo_folder(data / "imagenet/train", [("n01440764",), ("n02690373",)])
+
+
+def tiny_backbones(folder):
+    """A SigLIP with its text tower and a DINOv2, with random weights."""
+    import torch
+    import transformers
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    torch.manual_seed(0)
+    small = {"num_hidden_layers": 4, "num_attention_heads": 2, "intermediate_size": 32}
+    vision, words = (
+        small | {"image_size": 32, "patch_size": 8},
+        ["?", "a", "photo", "of", "Plank", "Swift", "Delta", "Moth", "100", "200", *"ABC"],
+    )
+    text = small | {"hidden_size": 24, "vocab_size": len(words), "max_position_embeddings": 8}
+    config = transformers.SiglipConfig(text_config=text, vision_config=vision | {"hidden_size": 24})
+    transformers.SiglipModel(config).save_pretrained(folder / "siglip")
+    transformers.Dinov2Model(transformers.Dinov2Config(**vision, hidden_size=16)).save_pretrained(folder / "dinov2")
+    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Whitespace(), pre_tokenizers.Digits()])
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="?").save_pretrained(folder / "siglip")
+    for name, kind in (("siglip", "Siglip"), ("dinov2", "Bit")):
+        write(folder / name / "preprocessor_config.json", {"image_processor_type": f"{kind}ImageProcessor"})
+    return folder / "siglip", folder / "dinov2"

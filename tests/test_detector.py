@@ -9,9 +9,12 @@ from builders import LEAVES, faults_of, tiny_recipe, write
 
 import finegrain
 from finegrain.detector import rule as rules
+from finegrain.detector.ancestors import PathAncestors
+from finegrain.detector.bundle import Bundle
 from finegrain.detector.calibration import rejections_allowed, shortage
 from finegrain.detector.predictor import Detector
 from finegrain.evaluation.verdicts import validation_roles
+from finegrain.models.outputs import Outputs
 from finegrain.runs.verdicts import VERDICTS, verdict_table
 from finegrain.scores.hierarchical import node_numbers
 
@@ -28,8 +31,8 @@ def save_pictures(run, folder, step=7):
 def onnx_outputs(folder, pictures):
     import onnxruntime
 
-    detector = Detector.load(folder)
-    images = np.stack([detector.pixels(path.read_bytes()) for path in sorted(pictures.iterdir())])
+    reader = Bundle.load(folder).reader
+    images = np.stack([reader.pixels(path) for path in sorted(pictures.iterdir())])
     session = onnxruntime.InferenceSession(folder / "detector.onnx")
     outputs = session.run(None, {"images": images.transpose(0, 3, 1, 2).astype(np.float32) / 255})
     return dict(zip((output.name for output in session.get_outputs()), outputs, strict=True))
@@ -104,11 +107,11 @@ def test_images_that_chose_anything_do_not_calibrate(trained, tmp_path):
 
 def test_an_answer_stops_at_the_deepest_sure_ancestor():
     limit = rules.Test(None, torch.tensor(1.0), torch.empty(0))
-    rule = rules.Rule(LEAVES, limit, limit, torch.tensor([0.2, 0.2]))
+    rule = rules.Rule(LEAVES, limit, limit, PathAncestors(node_numbers(LEAVES), torch.tensor([0.2, 0.2])))
     rows = [[0.5, 0.4, 0.05], [0.5, 0.4, 0.05], [0.5, 0.1, 0.35], [0.5, 0.1, 0.1], [0.5, 0.4, 0.05], [0.5, 0.4, 0.05]]
     logits = torch.tensor([[*row, 0, *[(1 - sum(row)) / 4] * 4] for row in rows]).log()
     novel, foreign = torch.tensor([1.0, 2, 2, 2, 0, torch.nan]), torch.tensor([1.0, 0, 0, 0, 2, 0])
-    verdicts, depths = rule.decide(logits, novel, foreign, node_numbers(LEAVES))
+    verdicts, _, depths = rule.decide(Outputs(logits=logits), limit.rejects(novel), foreign)
     assert (verdicts.tolist(), depths.tolist()) == ([0, 1, 1, 1, 2, 1], [3, 2, 1, 0, 0, 2])
 
 
@@ -138,7 +141,7 @@ def test_predict_names_bad_input_and_overwrites_nothing_else(trained, tmp_path):
     assert "bad.jpg: the image is broken" in faults_of(
         finegrain.predict, detector, tmp_path / "pictures", tmp_path / "v.csv"
     )
-    assert not (tmp_path / "v.csv").exists()
+    assert pd.read_csv(tmp_path / "v.csv").error.count() == 1
     info = json.loads((detector / "detector.json").read_text())
-    write(detector / "detector.json", info | {"version": 2})
+    write(detector / "detector.json", info | {"version": 3})
     assert "Upgrade" in faults_of(finegrain.predict, detector, tmp_path / "pictures")

@@ -19,19 +19,21 @@ def test_the_commands_keep_their_flags_and_each_has_a_function():
         name: {o for p in command.params for o in p.opts if o.startswith("--")} for name, command in commands.items()
     }
     assert flags == {
-        "init": {"--out"},
+        "init": {"--out", "--levels"},
         "list": {"--copy"},
         "check": {"--data", "--set"},
         "split": {"--out", "--data", "--draw", "--download"},
         "train": {"--out", "--data", "--set", "--download"},
         "evaluate": {"--scores", "--data"},
-        "report": {"--out", "--gallery", "--data"},
+        "report": {"--out", "--gallery", "--data", "--set"},
         "run": {"--out", "--data", "--set", "--seeds", "--draws", "--download", "--gallery", "--slurm"},
         "cache": {"--clear"},
         "schema": {"--out"},
         "metrics": {"--split", "--out", "--higher-is-known", "--name"},
-        "export": {"--out", "--onnx", "--novel", "--accept", "--data"},
-        "predict": {"--out", "--banner", "--skip-broken"},
+        "export": {"--out", "--onnx", "--novel", "--accept", "--data", "--thumbnails"},
+        "predict": {"--out", "--banner", "--skip-broken", "--group-by", "--slurm"},
+        "discover": {"--out", "--banner", "--skip-broken", "--group-by", "--slurm"},
+        "add": {"--out", "--banner"},
     }
     assert all(
         getattr(finegrain, name).__name__ == name for name in [*flags, *finegrain.__all__] if name != "__version__"
@@ -48,24 +50,27 @@ def test_the_public_functions_and_classes_keep_their_names_and_arguments():
         "cache": "parts= *clear=",
         "check": "files *data= *set=",
         "evaluate": "run scores= *data=",
-        "evaluate_model": "model split out *image_size= *resize= *mean= *std= *classes= *scores= *name= *data=",
-        "export": "run out *onnx= *novel= *accept= *data=",
-        "init": "source out=",
+        "evaluate_model": "model split out *image_size= *resize= *mean= *std= *classes= *scores= *name= *data= *features=",
+        "export": "run out *onnx= *novel= *accept= *data= *thumbnails=",
+        "init": "source out= *levels=",
         "list": "name= *copy=",
         "load_dataset": "split *image_size= *data=",
         "load_split": "split *data=",
         "metrics": "scores split out *higher_is_known= *name=",
-        "predict": "detector images out= *banner= *skip_broken=",
+        "predict": "detector images out= *banner= *skip_broken= *group_by= *slurm=",
+        "discover": "detector images out *banner= *skip_broken= *group_by= *slurm=",
+        "add": "detector labels out *banner=",
+        "register_source": "source",
         "register_method": "method",
         "register_score": "score",
-        "report": "runs out *gallery= *data=",
+        "report": "runs out *gallery= *data= *set=",
         "run": "recipes out *data= *set= *seeds= *draws= *download= *gallery= *slurm=",
         "schema": "out=",
         "split": "hierarchy out *data= *draw= *download=",
         "train": "recipe out *data= *set= *download=",
     }
     others = {name for name, thing in public.items() if not inspect.isfunction(thing)}
-    assert others == {"InputError", "RunError", "Method", "Score", "__version__"}
+    assert others == {"InputError", "RunError", "Method", "Score", "Detector", "FileSource", "Record", "__version__"}
     hooks = dict.fromkeys(("build", "start", "losses", "after_step", "after_epoch", "finish"), finegrain.Method)
     hooks |= dict.fromkeys(("fit", "compute"), finegrain.Score)
     assert {name: arguments(getattr(owner, name)).removeprefix("self ") for name, owner in hooks.items()} == {

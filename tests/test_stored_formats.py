@@ -36,7 +36,7 @@ def test_a_run_gives_its_stored_numbers_and_takes_more_scores(stored):
 
 @pytest.mark.parametrize("recipe", ["recipe.yaml", "run/recipe.yaml"])
 def test_a_recipe_finds_its_run_trained(stored, recipe, monkeypatch):
-    monkeypatch.delattr("finegrain.execution.run_folder.train_network")
+    monkeypatch.delattr("finegrain.execution.train_run.train_network")
     assert same_weights(finegrain.train(stored / recipe, stored / "run"), V1 / "run")
 
 

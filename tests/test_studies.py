@@ -131,4 +131,4 @@ def test_the_cache_is_shown_and_cleared_and_other_files_stay(tmp_path, monkeypat
     assert "Cleared 1.5 MB" in cli("cache", "images", "--clear")[1]
     assert cli("cache", "print", "--clear")[0] == 2
     assert "Cleared 1.5 MB" in cli("cache", "--clear")[1]
-    assert [path.name for path in tmp_path.rglob("*")] == ["images", "mine.jpg"]
+    assert {path.name for path in tmp_path.rglob("*")} == {"images", "mine.jpg", "locks-v1", "gate"}

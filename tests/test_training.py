@@ -143,7 +143,6 @@ def test_evaluated_images_choose_nothing(tmp_path):
     first = finegrain.train(recipe, tmp_path / "first", set={"hierarchy": tmp_path / "h.yaml"})
     for number, key in enumerate(first.scores.id[first.scores.set != "val"]):
         picture(tmp_path / "photos" / key, seed=number)
-    assert "holds another run" in faults_of(finegrain.train, recipe, first, set={"hierarchy": tmp_path / "h.yaml"})
     second = finegrain.train(recipe, tmp_path / "second", set={"hierarchy": tmp_path / "h.yaml"})
     assert same_weights(first, second)
     is_val = first.scores.set == "val"

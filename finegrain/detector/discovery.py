@@ -84,7 +84,10 @@ def proposed_classes(
         is_relevant & (np.minimum(p_values, np.median(p_values[nearest.numpy()], axis=1)) < _UNUSUAL)
     )
     found = []
-    for members in _linked(smooth, candidates):
+    for linked in _linked(smooth, candidates):
+        members = linked[np.isin(nearest[linked].numpy(), linked).mean(axis=1) >= 0.5]
+        if len(members) < _SMALLEST:
+            continue
         # The odd pictures of a known class resemble each other too, but they lie among its ordinary ones.
         is_near = (smooth @ smooth[members].mean(dim=0) > 1 - _REACH).numpy()
         is_near[members] = True

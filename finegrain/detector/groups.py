@@ -47,7 +47,9 @@ def worth(features: Tensor, groups: Tensor, scale: Tensor) -> Tensor:
         1
     )
     alike = (1 - scatter).clamp(0, 1)
-    return (1 / (alike + (1 - alike) / sizes)).round().long().clamp(1, _SIZES[-1])
+    return (
+        (1 / (alike + (1 - alike) / sizes) + 0.25).long().clamp(1, _SIZES[-1])
+    )  # Rounding down errs on the safe side.
 
 
 @dataclass(frozen=True)
@@ -65,11 +67,9 @@ class GroupCalibration:
             real.append(_measured(fitted, outputs, table.assign(pool=table.group), 2, scale))
             apart = table.drop_duplicates("group")
             for size in _SIZES:
-                made.append(
-                    _measured(
-                        fitted, outputs, apart.assign(pool=apart.groupby("label").cumcount() // size), size, scale
-                    )
-                )
+                pools = apart.assign(pool=apart.groupby("label").cumcount() // size)
+                values, _ = _measured(fitted, outputs, pools, size, scale)
+                made.append((values, torch.full((len(values),), size)))
         chosen = real if sum(len(values) for values, _ in real) >= _ENOUGH else made
         values, worths = map(torch.cat, zip(*chosen, strict=True))
         found = {size: values[worths == size].sort().values for size in (1, *_SIZES)}

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from sample import best_settings
 
 from finegrain.compute.distributed import using_device
 from finegrain.compute.large_tensors import own_copy
@@ -18,7 +17,14 @@ from finegrain.detector.bundle import Bundle
 from finegrain.detector.discovery import discovered
 from finegrain.detector.judging import group_verdicts, look_at, picture_verdicts
 from finegrain.detector.reading import as_features, as_groups, as_lineages
-from finegrain.detector.refitting import check_can_learn, extended_bundle, first_bundle, respelt, with_thumbnails
+from finegrain.detector.refitting import (
+    best_settings,
+    check_can_learn,
+    extended_bundle,
+    first_bundle,
+    respelt,
+    with_thumbnails,
+)
 from finegrain.files.folders import check_output
 from finegrain.runtime.errors import InputError
 from finegrain.runtime.locks import locked

@@ -24,7 +24,10 @@ def download_archive(url: str, md5: str, target: Path) -> None:
                     _unpack(tar, member, unpacked)
         except tarfile.TarError as error:
             archive.unlink()
-            raise InputError(f"{url}: cannot be unpacked safely ({error}). Get the dataset by hand.") from error
+            reason = str(error).partition(":\n")[0]
+            raise InputError(
+                f"{url}: this is a web page, or cannot be unpacked safely ({reason}). Get the dataset by hand."
+            ) from error
         entries = list(unpacked.iterdir())
         (entries[0] if len(entries) == 1 and entries[0].is_dir() else unpacked).replace(scratch)
     archive.unlink()

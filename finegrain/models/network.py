@@ -42,6 +42,9 @@ class Network(nn.Module):
     def known_losses(self, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
         return {"known": self.criterion(self(images).logits, targets)}
 
+    def start(self, train: Callable[[], Outputs], labels: Tensor) -> None:
+        """Called before training. `train` runs the network over the training images."""
+
     def constrain(self, is_first: bool) -> None:
         """Called before the first step, and after each one."""
 

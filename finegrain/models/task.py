@@ -1,8 +1,10 @@
 """What a model's logits mean: one class among many, or several attributes that each hold or not."""
 
+import math
 from collections.abc import Sequence
 
 import torch
+from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
@@ -90,3 +92,12 @@ def task_of(is_multi_label: bool) -> Softmax:
 def labels_of(split: Split) -> Tensor:
     """One label per manifest row."""
     return torch.from_numpy(split.targets()).float() if split.is_multi_label else torch.tensor(split.labels())
+
+
+def best_temperature(logits: Tensor, labels: Tensor, lowest: float, highest: float) -> float:
+    """The one with the least loss. With no mistake the loss falls all the way to 0 degrees, hence the bounds."""
+
+    def loss(log_temperature: float) -> float:
+        return cross_entropy(logits / math.exp(log_temperature), labels).item()
+
+    return math.exp(minimize_scalar(loss, bounds=(math.log(lowest), math.log(highest)), method="bounded").x)

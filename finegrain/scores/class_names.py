@@ -42,7 +42,7 @@ class ClassNames(Score):
         return others.get(self.name, self) if self.catalogue is None else self
 
     def located(self, find: Callable[[str], str]) -> Score:
-        return self.model_copy(update={"catalogue": self.catalogue and find(self.catalogue)})
+        return self.model_copy(update={"catalogue": find(self.catalogue)}) if self.catalogue else self
 
     def refusal(self, capabilities: ModelCapabilities) -> str | None:
         if not self.catalogue:

@@ -1,11 +1,8 @@
 """A linear head in closed form: the nearest class mean in the discriminant's space."""
 
-import math
-
 import torch
-from scipy.optimize import minimize_scalar
-from torch.nn.functional import cross_entropy
 
+from finegrain.models.task import best_temperature
 from finegrain.scores.base import State, head_logits
 from finegrain.scores.fit_data import FitData
 from finegrain.scores.gaussian import discriminant
@@ -33,9 +30,4 @@ def head_temperature(known: FitData) -> float:
     if not parts:
         return 1.0
     logits, labels = map(torch.cat, zip(*parts, strict=True))
-    logits -= logits.amax(dim=1, keepdim=True)
-
-    def loss(log_temperature: float) -> float:
-        return cross_entropy(logits / math.exp(log_temperature), labels).item()
-
-    return math.exp(minimize_scalar(loss, bounds=(0, math.log(1000)), method="bounded", options={"xatol": 0.01}).x)
+    return best_temperature(logits - logits.amax(dim=1, keepdim=True), labels, 1, 1000)

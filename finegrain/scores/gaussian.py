@@ -32,13 +32,15 @@ def class_means(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 def whitening(covariance: Tensor, count: int, shrinkage: float | None) -> Tensor:
     """A matrix A with A Aᵀ the pseudo-inverse of the covariance, shrunk towards a sphere of the same size."""
     width, size = len(covariance), covariance.diagonal().mean()
+    if not size > 0:  # No image differs from its class's mean.
+        return torch.eye(width, dtype=covariance.dtype)
     if shrinkage is None:  # Oracle approximating shrinkage: Chen et al., 2010, arXiv:0907.4698.
         power = covariance.square().sum() / width**2
         excess = (count + 1) * (power - size**2 / width)
         shrinkage = min(1.0, float((power + size**2) / excess)) if excess > 0 else 1.0
     shrunk = (1 - shrinkage) * covariance
     shrunk.diagonal().add_(shrinkage * size)
-    if shrinkage > 1e-6 and size > 0:  # Many times as fast as the eigenvectors.
+    if shrinkage > 1e-6:  # Many times as fast as the eigenvectors.
         factor, failed = dpotrf(shrunk.numpy())
         if not failed:
             return torch.from_numpy(dtrtri(factor)[0]).contiguous()

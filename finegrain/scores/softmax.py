@@ -8,11 +8,10 @@ from typing import Annotated
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
-from scipy.optimize import minimize_scalar
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from finegrain.models.outputs import Outputs
+from finegrain.models.task import best_temperature
 from finegrain.scores.base import Score, State, is_largest
 from finegrain.scores.fit_data import FitData
 
@@ -49,12 +48,8 @@ class Temperature(Score):
     fits_on_val = True
 
     def fit(self, known: FitData) -> State:
-        def loss(log_temperature: float) -> float:
-            return cross_entropy(known.val.logits / math.exp(log_temperature), known.val_labels).item()
-
-        # With no validation mistake the loss falls all the way to 0 degrees, hence the bounds.
-        best = minimize_scalar(loss, bounds=(math.log(0.05), math.log(100)), method="bounded").x
-        return {"temperature": torch.tensor(math.exp(best), dtype=torch.float64)}
+        best = best_temperature(known.val.logits, known.val_labels, 0.05, 100)
+        return {"temperature": torch.tensor(best, dtype=torch.float64)}
 
     def compute(self, outputs: Outputs, state: State) -> Tensor:
         return odds_against(outputs.logits / state["temperature"])

@@ -103,6 +103,7 @@ def _set_up(job: TrainingJob, init: Classifier | None, state: Checkpoint) -> tup
             if trunk := network.frozen_trunk():
                 _standardise(network, trunk, session)
             network.constrain(is_first=True)
+            network.start(partial(outputs_of, network, session.train), session.train_labels)
             job.method.start(network, session)
     return network, session, steps
 

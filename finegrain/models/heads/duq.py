@@ -1,5 +1,8 @@
 """DUQ: one radial kernel per class, around a centroid that follows the class's images."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
@@ -9,7 +12,9 @@ from finegrain.compute import distributed
 from finegrain.config.settings import Fraction
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.heads.linear import Classifier, HeadSettings
+from finegrain.models.outputs import Outputs
 from finegrain.models.standardise import Standardise
+from finegrain.models.task import best_temperature
 
 _FIRST_COUNT = 13.0
 
@@ -34,6 +39,7 @@ class Duq(HeadSettings):
 class KernelHead(nn.Module):
     sums: Tensor
     counts: Tensor
+    temperature: Tensor
 
     def __init__(self, width: int, classes: int, settings: Duq) -> None:
         super().__init__()
@@ -43,6 +49,23 @@ class KernelHead(nn.Module):
         nn.init.normal_(self.embed.weight, std=(2 / (classes * width)) ** 0.5)
         self.register_buffer("sums", _FIRST_COUNT * 0.05 * torch.randn(classes, settings.embedding))
         self.register_buffer("counts", torch.full((classes, 1), _FIRST_COUNT))
+        self.register_buffer("temperature", torch.tensor(1.0))
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
+        state.setdefault(f"{prefix}temperature", torch.tensor(1.0))  # Format 1 has none.
+        super()._load_from_state_dict(state, prefix, *others)
+
+    @torch.no_grad()
+    def place(self, features: Tensor, labels: Tensor) -> None:
+        """Each centroid starts among its class's images. From a random start, a short training never gets there."""
+        weights, distances = self.embed.weight.unflatten(0, self.sums.shape), []
+        for label in labels.unique().tolist():
+            own = self.standardise(features[labels == label].to(weights.device)) @ weights[label].T
+            self.sums[label] = _FIRST_COUNT * own.mean(dim=0)
+            distances.append((own - own.mean(dim=0)).square().mean(dim=1))
+        if (spread := torch.cat(distances).mean()) > 0:  # Then a usual image has a kernel of 0.6.
+            for tensor in (self.embed.weight, self.sums):
+                tensor.mul_(self.settings.length_scale / spread.sqrt())
 
     def embeddings(self, features: Tensor) -> Tensor:
         return self.embed(self.standardise(features)).unflatten(1, self.sums.shape).float()
@@ -58,7 +81,7 @@ class KernelHead(nn.Module):
 
 
 class DuqClassifier(Classifier):
-    """Its logits are the logarithms of the kernels."""
+    """Its logits are the logarithms of the kernels, over a temperature. Kernels alone are no probabilities of classes."""
 
     def __init__(self, backbone: Backbone, num_classes: int, settings: Duq) -> None:
         super().__init__(backbone, num_classes)
@@ -68,7 +91,7 @@ class DuqClassifier(Classifier):
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         features = self.backbone(images)
         logits = self.head.log_kernels(self.head.embeddings(features))
-        return {"logits": logits, "features": features, "kernels": logits}
+        return {"logits": logits / self.head.temperature, "features": features, "kernels": logits}
 
     def linear_map(self) -> None:
         return None
@@ -87,6 +110,14 @@ class DuqClassifier(Classifier):
             lengths = (gradient * self.backbone.normalise.std).flatten(1).norm(dim=1)  # Per normalised pixel.
             losses["gradient_penalty"] = penalty * (lengths - 1).square().mean()
         return losses
+
+    def start(self, train: Callable[[], Outputs], labels: Tensor) -> None:
+        if not self.head.standardise.is_fixed:  # Or else an init has given its own centroids.
+            self.head.place(train().features, labels)
+
+    def finish(self, train: Callable[[], Outputs], val: Callable[[], Outputs], val_labels: Tensor) -> None:
+        if len(val_labels):
+            self.head.temperature.fill_(best_temperature(val()["kernels"], val_labels, 0.02, 50))
 
     def constrain(self, is_first: bool) -> None:
         if self._last_step:

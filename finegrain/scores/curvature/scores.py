@@ -40,7 +40,13 @@ class _Curvature(ModelScore):
     images: PositiveInt = 1000
     """How many training images the curvature is summed over."""
 
+    relative: bool | None = None
+    """Whether to divide by the Jacobian's own squared length. By default for the head, where that is the features'."""
+
     suits_multi_label = True
+
+    def revision(self) -> str | None:
+        return "2" if self.relative is None and self.parameters == "head" else None
 
     def refusal(self, capabilities: ModelCapabilities) -> str | None:
         if reason := super().refusal(capabilities):
@@ -66,14 +72,18 @@ class _Curvature(ModelScore):
         network, images = known.model(self.images)
         model = Linearised(network, self.parameters)
         state = self.fit_curvature(model, [model.shortcut(batch) for batch in images])
-        return {name: tensor.cpu() for name, tensor in state.items()} | {"covered": torch.tensor(model.size)}
+        is_relative = self.parameters == "head" if self.relative is None else self.relative
+        about = {"covered": torch.tensor(model.size), "is_relative": torch.tensor(is_relative)}
+        return {name: tensor.cpu() for name, tensor in state.items()} | about
 
     def probe(self, network: Network, images: Tensor, state: State) -> Outputs:
-        model, total = Linearised(network, self.parameters), torch.zeros(len(images), dtype=torch.float64)
+        model, (total, lengths) = Linearised(network, self.parameters), torch.zeros(2, len(images), dtype=torch.float64)
+        is_relative = bool(state.get("is_relative", False))
         state = {name: tensor.to(images.device) for name, tensor in state.items()}
         for places, block in model.gradients(model.shortcut(images)):
-            total[places] += self.uncertainty(block.flatten(0, 1), state).view(len(block), -1).sum(dim=1).cpu()
-        return Outputs(uncertainty=total)
+            total[places] += self.uncertainty(block.flatten(0, 1), state).view(len(block), -1).sum(dim=1)
+            lengths[places] += _squared_lengths(block.flatten(1)) if is_relative else 0
+        return Outputs(uncertainty=total / lengths.clamp_min(1e-30) if is_relative else total)
 
     def compute(self, outputs: Outputs, state: State) -> Tensor:
         return outputs["uncertainty"]
