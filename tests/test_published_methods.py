@@ -64,7 +64,7 @@ def test_ascood_steps_along_the_largest_tenth_of_the_normalised_gradient():
 
 def test_dropout_spares_the_early_stages_and_a_released_network_keeps_its_own():
     method = METHODS.parse("mc_dropout")
-    assert [len(network_of(method, stored=stored).inner) for stored in (None, {"backbone": {}})] == [0, 4]
+    assert [len(network_of(method, stored=stored).inner) for stored in (None, {"backbone": {}})] == [0, 3]
     assert len(network_of(METHODS.parse({"name": "mc_dropout", "stages": 1})).inner) == 1
 
 

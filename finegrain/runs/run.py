@@ -48,7 +48,7 @@ class Run(os.PathLike[str]):
             run = Run(folder, {"finished": False, "finegrain": __version__})
         if run.info.get("fingerprint", split.fingerprint) != split.fingerprint:
             run.discard_evaluation()
-        run.update(fingerprint=split.fingerprint, draw=split.draw, **info)
+        run.update(**info | {"fingerprint": split.fingerprint, "draw": split.draw})
         run.store_split(split)
         return run
 

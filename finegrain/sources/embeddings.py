@@ -66,7 +66,7 @@ class Embeddings(LabelTable):
     def read(self, path: str) -> bytes:
         if int(path) >= len(self._array):
             raise FileNotFoundError(f"there is no row {path}")
-        return (self.vectors_of([path])[0] + 0.0).tobytes()
+        return (self.vectors_of([path]).take([0]) + 0.0).tobytes()
 
     def locate(self, path: str) -> str:
         return f"{self._vector_file}, row {int(path) + 1}"
