@@ -48,6 +48,11 @@ def _as_nodes(value: Any) -> Any:
     return [value] if isinstance(value, dict) else as_list(value)
 
 
+def _kind_of_set(value: Any) -> str:
+    keys = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    return "<classes>" if "classes" in keys and "kind" not in keys else "<source>"
+
+
 def _set_name(name: str) -> str:
     if re.fullmatch(r"train|val|test|semantic|tuning|L\d+|.*/.*|", name):
         raise ValueError(f"'{name}' cannot name a set: it is reserved, or holds a slash. Choose another name.")
@@ -69,7 +74,7 @@ NamedSet = Annotated[
 ]
 TrueOod = Annotated[
     Annotated[OwnClasses, Tag("<classes>")] | Annotated[AnySource, Tag("<source>")],
-    Discriminator(lambda value: "<classes>" if "classes" in getattr(value, "__dict__", value or ()) else "<source>"),
+    Discriminator(_kind_of_set),
 ]
 SetName = Annotated[str, AfterValidator(_set_name)]
 OwnClasses.model_rebuild()
