@@ -44,7 +44,7 @@ def test_every_format_gives_one_split_and_the_audit_finds_repeats(tmp_path, data
     ("change", "message"),
     [
         (lambda x: x[1:], "299 vectors, and labels.csv has 300 rows"),
-        (lambda x: np.where(np.arange(300)[:, None] == 7, np.nan, x), "first that of 'row 7'"),
+        (lambda x: np.where(np.arange(300)[:, None] == 7, np.nan, x), "such as 'row 7'"),
         (lambda x: x.astype(object), "cannot be read as an array of numbers"),
         (lambda x: x[:, 0], "shape (300,)"),
     ],

@@ -50,7 +50,8 @@ def test_the_public_functions_and_classes_keep_their_names_and_arguments():
         "cache": "parts= *clear=",
         "check": "files *data= *set=",
         "evaluate": "run scores= *data=",
-        "evaluate_model": "model split out *image_size= *resize= *mean= *std= *classes= *scores= *name= *data= *features=",
+        "evaluate_model": "model split out *image_size= *resize= *mean= *std= *classes= *scores= *name= "
+        "*data= *features=",
         "export": "run out *onnx= *novel= *accept= *data= *thumbnails=",
         "init": "source out= *levels=",
         "list": "name= *copy=",

@@ -89,7 +89,7 @@ DEGENERATE = {
 
 
 @pytest.mark.parametrize("kind", DEGENERATE)
-@pytest.mark.parametrize("name", [name for name in SAVED if set(SCORES[name].reads) & {"features", "logits"}])
+@pytest.mark.parametrize("name", [name for name in SAVED if set(SCORES.parse(name).reads) & {"features", "logits"}])
 def test_degenerate_features_give_finite_scores_of_one_size(name, kind):
     labels = torch.arange(240) % 8
     noise = torch.rand(240, 32, generator=torch.Generator().manual_seed(0), dtype=torch.float64)

@@ -57,7 +57,7 @@ def _placed(names: Lineage, levels: Sequence[str], classes: Sequence[Lineage], a
     if ending and len(old := [own for own in classes if list(map(as_it_looks, own[-len(ending) :])) == ending]) == 1:
         return old[0]
     raise InputError(
-        f"{at}: '{path_of(names)}' is not one known class, and a new one needs a name at each level: {'/'.join(levels)}."
+        f"{at}: '{path_of(names)}' is no known class, and a new one needs a name at each level: {'/'.join(levels)}."
     )
 
 

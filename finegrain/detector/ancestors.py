@@ -26,7 +26,7 @@ class PathAncestors:
 
     @staticmethod
     def fit(outputs: Outputs, labels: Tensor, classes: Sequence[Lineage], sure: float) -> "PathAncestors":
-        """With its own node hidden, an image can only be named wrongly. A real claim must be surer than most of those."""
+        """With its own node hidden, an image can only be named wrongly. A real claim must beat most of those."""
         nodes = node_numbers(classes)
         doubts = torch.full((nodes.shape[1] - 1,), 0.5, dtype=torch.float64)
         for level, column in enumerate(nodes.T[:-1]):

@@ -97,7 +97,7 @@ def calibrated_rule(
 
 
 def out_of_fold_predictions(known: FitData) -> pd.DataFrame:
-    """For each training image that can be judged, by its position: its likeliest other class, and the log-odds of that."""
+    """By position, for each training image that can be judged: its likeliest other class, and the log-odds."""
     temperature, parts = head_temperature(known), []
     for rest, rows in known.in_folds():
         head = discriminant_head(rest, temperature)

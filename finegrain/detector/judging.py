@@ -106,8 +106,8 @@ def group_verdicts(bundle: Bundle, seen: Seen, groups: Any, origin: str) -> pd.D
     """One row per group, whose `path` is its first picture's. Broken pictures are left out of their groups."""
     if bundle.rule.groups is None:
         raise InputError(
-            f"{origin}: it has no thresholds for groups. Export its run again, with a score that does not run the model: "
-            "finegrain export RUN --out DETECTOR"
+            f"{origin}: it has no thresholds for groups. Export its run again, with a score that does not run the "
+            "model: finegrain export RUN --out DETECTOR"
         )
     numbers, names = as_groups(groups, len(seen.names))
     own = pd.DataFrame({"path": seen.names, "error": seen.errors, "sound": [not error for error in seen.errors]})

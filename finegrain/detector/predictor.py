@@ -135,7 +135,7 @@ class Detector:
 
         Args:
             pictures: As for `predict`.
-            lineages: For each picture, its names from the top down: a new class or an old one. None marks it irrelevant.
+            lineages: For each picture, the names of its class, new or old, from the top down. None means irrelevant.
             groups: For each picture, the object that it shows.
         """
         old = self._bundle

@@ -85,7 +85,7 @@ def as_pictures(given: Any) -> list[Picture] | None:
                 f"a {item.dtype} array of shape {item.shape}" if isinstance(item, np.ndarray) else type(item).__name__
             )
             raise InputError(
-                f"pictures[{number}] is {what}. Pass a path, bytes, a PIL image, or a uint8 array of height x width x 3."
+                f"pictures[{number}] is {what}. Pass a path, bytes, a PIL image or a uint8 array of height x width x 3."
             )
     return pictures
 

@@ -68,7 +68,7 @@ def detector_faults(
 ) -> Iterator[str]:
     if settings.uses_folds and model.freeze != "all":
         yield (
-            f"{at('thresholds')}: out-of-fold thresholds and `precision` need model.freeze: all, since a tuned backbone "
+            f"{at('thresholds')}: out-of-fold thresholds and `precision` need model.freeze: all, as a tuned backbone "
             "has seen every fold. Set detector.thresholds to validation."
         )
     elif settings.uses_folds and (reason := refusal_of_folds(settings.novel, train.optimizer == "lda")):

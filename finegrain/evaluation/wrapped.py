@@ -94,8 +94,9 @@ class Wrapped(Network):
             is_other_task = any(len(shape) == 2 for shape in shapes)
             fix = "Train it on this split: a model that knows a held-out class cannot be tested on it."
             raise InputError(
-                f"model: for {_PROBES} images it returns {shapes[0] if len(shapes) == 1 else shapes or 'no tensor'}, not logits "
-                f"for the split's {self.num_classes} known classes. {fix if is_other_task else 'Wrap it so that it does.'}"
+                f"model: for {_PROBES} images it returns {shapes[0] if len(shapes) == 1 else shapes or 'no tensor'}, "
+                f"not logits for the split's {self.num_classes} known classes. "
+                f"{fix if is_other_task else 'Wrap it so that it does.'}"
             )
         layer, given, made = next((call for call in reversed(calls) if call[0] in self._heads), _NO_CALL)
         self._heads = [layer] if layer else []
@@ -134,7 +135,7 @@ class Wrapped(Network):
         for side in _USUAL_SIZES:
             with suppress(Exception):
                 self._run(self._noise((side, side))[:2])
-                return f"model: it fails on images of {size} ({reason}), and takes {side} x {side}. Pass that `image_size`."
+                return f"model: it fails on {size} ({reason}), and takes {side} x {side}. Pass that `image_size`."
         shape = f"N x {1 if self.is_grey else 3} x {size[0]} x {size[1]}"
         return f"model: it fails on a batch of {shape} in {self.dtype} ({reason}). Wrap it so that it takes one."
 

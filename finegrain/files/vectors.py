@@ -74,7 +74,7 @@ def _from_parquet(path: Path, key: str | None) -> NDArray[Any]:
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
     if len(odd := np.flatnonzero(lengths != lengths.max())):
         raise InputError(
-            f"{path}: row {odd[0] + 1} of '{name}' has {lengths[odd[0]]} numbers, and others {lengths.max()}. Correct it."
+            f"{path}: row {odd[0] + 1} of '{name}' has {lengths[odd[0]]} numbers, not {lengths.max()}. Correct it."
         )
     return pc.list_flatten(column).to_numpy().reshape(len(lengths), -1)
 

@@ -17,7 +17,7 @@ def compressed_paths(classes: Sequence[Lineage]) -> list[list[Lineage]]:
 def balanced_metrics(
     classes: Sequence[Lineage], truths: Sequence[Lineage], answers: Sequence[Lineage]
 ) -> tuple[float, float]:
-    """The recall of the exact node and the tree distance, each averaged per true node. Nodes with one child are gone."""
+    """The recall of the exact node and the tree distance, averaged per true node. Nodes with one child are gone."""
     kept = {node for path in compressed_paths(classes) for node in path}
     routes = {node: tuple(path_of(own) for own in ancestry(node) if own in kept) for node in {*truths, *answers}}
     distances = pd.Series([tree_distance(routes[a], routes[b]) for a, b in zip(truths, answers, strict=True)])

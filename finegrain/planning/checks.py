@@ -76,7 +76,10 @@ def training_faults(file: RecipeFile, images: int) -> Iterator[str]:
 def batch_fault(train: TrainSettings, images: int, processes: int) -> str | None:
     smallest = images // steps_per_epoch(images, train.batch_size)
     if images and 1 < processes > smallest // 2 and not train.fits_at_once:
-        return f"{processes} processes divide each batch of {smallest} images, and each needs two. Raise it, or start fewer processes."
+        return (
+            f"{processes} processes divide each batch of {smallest} images, and each needs two. "
+            "Raise it, or start fewer processes."
+        )
     return None
 
 

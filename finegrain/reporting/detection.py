@@ -39,7 +39,8 @@ def caught(study: Study, rows: pd.DataFrame) -> Table:
         ] = cell
     note = (
         "Caught means called novel or foreign. A right name counts among the caught images that have a known ancestor. "
-        "Precision is over all names given, in the runs that gave any; at L1 every name is wrong. Brackets are 95% intervals."
+        "Precision is over all names given, in the runs that gave any; at L1 every name is wrong. "
+        "Brackets are 95% intervals."
     )
     return Table(
         "caught",
@@ -56,7 +57,7 @@ def _unnamed(study: Study) -> Iterator[str]:
         for depth, level in enumerate(study.split.hierarchy.levels[:-1], start=1):
             if silent := [own for own in detectors if depth not in own.get("named_depths", [depth])]:
                 yield (
-                    f"{entry.name} names no {level} in {len(silent)} of {len(detectors)} run(s), since it cannot reach a "
+                    f"{entry.name} names no {level} in {len(silent)} of {len(detectors)} run(s), as it cannot reach a "
                     f"precision of {silent[0]['precision']:.0%} there."
                 )
 
@@ -84,7 +85,7 @@ def thresholds(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
             parts.append(pd.DataFrame({"method": entry.name, "set": name, "kind": kind} | line))
     canvas.name_axes(figure, panels, "Known images accepted", "Unknown images caught")
     canvas.level_key(figure, list(map(study.title, study.levels)))
-    caption = "What each threshold on the detector's novel score gives. The mark is the detector's own; the dotted line is chance."
+    caption = "What each threshold on the novel score gives. The mark is the detector's own; dotted is chance."
     yield Chart("thresholds", caption, figure, pd.concat(parts))
 
 
@@ -123,7 +124,7 @@ def balanced(study: Study) -> Table:
         for side, words in (("", ""), ("_known", ", known"), ("_unknown", ", unknown"))
     }
     note = (
-        "ProHOC's metrics: the recall of the exact node and the tree distance, each averaged per true node, and then over "
+        "ProHOC's metrics: the recall of the exact node and the tree distance, averaged per true node, and then over "
         "known and unknown images. Nodes with one child do not count. Means over repeats."
     )
     shown = shown_by_set(study, data, titles).rename(columns={"Images": "Answers of"})

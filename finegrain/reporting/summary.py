@@ -23,13 +23,12 @@ def summary(study: Study, differences: pd.DataFrame, verdicts: pd.DataFrame) -> 
     for row in rows[rows.method == best.name].itertuples():
         verdict = "is more than noise" if row.survives else "may be noise"
         sentences.append(
-            f"Its gain over {row.against} is {row.value:+.3f}, which {verdict}, allowing for the {len(rows)} method(s) compared."
+            f"Its gain over {row.against} is {row.value:+.3f}, which {verdict}, "
+            f"allowing for the {len(rows)} method(s) compared."
         )
     if others and (gap := best.difference(others[0], pair, "auroc")) and others[0] is not study.reference(best):
-        is_real = gap.p_value() * len(others) < 0.05
-        sentences.append(
-            f"Next is {others[0].label}, {gap.value:.3f} behind, which {'is more than noise' if is_real else 'may be noise'}."
-        )
+        verdict = "is more than noise" if gap.p_value() * len(others) < 0.05 else "may be noise"
+        sentences.append(f"Next is {others[0].label}, {gap.value:.3f} behind, which {verdict}.")
     own = verdicts[verdicts.method == best.name].set_index(["set", "metric"]).value
     if ("semantic", "caught") in own:
         sentences.append(

@@ -97,7 +97,9 @@ def paper(study: Study) -> Table:
                 "" if np.isnan(v) else f"{v:.1f}" for v in values
             ]
     shown = pd.DataFrame({"Method": [entry.label for entry in study.entries], **cells})
-    note = "In percent, with the best in bold. Higher AUROC and lower FPR95 are better. The tables above have the intervals."
+    note = (
+        "In percent, with the best in bold. Higher AUROC and lower FPR95 are better. Other tables have the intervals."
+    )
     return Table("paper", "The table for a paper", note, shown, data, frozenset(best))
 
 

@@ -13,8 +13,8 @@ from finegrain.sources.base import PARTITION_NAMES
 from finegrain.sources.table import CORNERS, PATH_AND_LABEL
 
 _RANKS = [
-    "kingdom", "phylum", "class", "order", "superfamily", "make", "maker", "manufacturer", "brand", "family", "subfamily",
-    "tribe", "genus", "model", "species", "specificepithet", "scientificname", "variant", "subspecies",
+    "kingdom", "phylum", "class", "order", "superfamily", "make", "maker", "manufacturer", "brand", "family",
+    "subfamily", "tribe", "genus", "model", "species", "specificepithet", "scientificname", "variant", "subspecies",
     "infraspecificepithet",
 ]  # fmt: skip
 _LABELS = re.compile(r"label|class|categor|diagnos|taxon|species|breed|variety|disease|defect|target|^dx$|^type$|name$")
@@ -24,9 +24,9 @@ _CIRCUMSTANCES = re.compile(
     r"|hospital|rank$|status|quality|basis|method|width|height|count$|fold|url|latitude|longitude|format|^[xy](min|max)?$"
 )
 _GROUPS = (
-    "group", "groupid", "patient", "patientid", "subjectid", "individual", "individualid", "burst", "burstid", "sequence",
-    "sequenceid", "seqid", "event", "eventid", "lesion", "lesionid", "specimen", "specimenid", "observationid",
-    "observationuuid", "occurrenceid", "gbifid", "trackid", "videoid", "scene", "sceneid",
+    "group", "groupid", "patient", "patientid", "subjectid", "individual", "individualid", "burst", "burstid",
+    "sequence", "sequenceid", "seqid", "event", "eventid", "lesion", "lesionid", "specimen", "specimenid",
+    "observationid", "observationuuid", "occurrenceid", "gbifid", "trackid", "videoid", "scene", "sceneid",
 )  # fmt: skip
 _PATHS = re.compile(r"path|file|image|img|photo|picture|url|^id$|id$")
 _BOXES = (CORNERS, ("x1", "y1", "x2", "y2"), ("left", "top", "right", "bottom"))

@@ -127,8 +127,8 @@ class LabelTable(FileSource):
             r"(https?|s3|gs|ftp)://", url := table.rows[0][1][column_key(self._header("path"))]
         ):
             raise InputError(
-                f"{table.path}:{table.rows[0][0]}: '{url}' is a URL, and the pictures must be downloaded first. Save each "
-                "under its id, and name that column as `columns: {path: ...}`."
+                f"{table.path}:{table.rows[0][0]}: '{url}' is a URL, and the pictures must be downloaded first. "
+                "Save each under its id, and name that column as `columns: {path: ...}`."
             )
 
     def _labeller(self, table: Table, levels: Sequence[str]) -> Callable[[Cells], Lineage]:
@@ -244,8 +244,8 @@ def _with_unique_ids(found: Sequence[tuple[Path, int, Record]], faults: Faults) 
         if (first := firsts.setdefault(record.id, position)) != position:
             place = f"line {found[first][1]}" + f" of {found[first][0].name}" * (found[first][0] != file)
             faults.add(
-                f"{file}:{line}: '{record.id}' is already listed on {place}. Several rows for one picture must be boxes, "
-                f"in the columns {', '.join(CORNERS)}. Add those, or keep one row."
+                f"{file}:{line}: '{record.id}' is already listed on {place}. Several rows for one picture "
+                f"must be boxes, in the columns {', '.join(CORNERS)}. Add those, or keep one row."
             )
         records.append(record)
     return records

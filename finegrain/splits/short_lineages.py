@@ -22,7 +22,7 @@ def settled(records: list[Record], levels: Sequence[str], choice: str, at: str) 
         affected = [record for record in records if record.lineage in short]
         level = levels[-len(affected[0].lineage) :][affected[0].lineage.index("")]
         raise InputError(
-            f"{at}: {len(affected):,} of {len(records):,} pictures lack a name at some level: '{affected[0].id}' has no "
+            f"{at}: {len(affected):,} of {len(records):,} pictures lack a level's name: '{affected[0].id}' has no "
             f"{level}. Add `short_lineages: pad` to the hierarchy to keep the classes that end early, or "
             "`short_lineages: skip` to leave all of these out."
         )

@@ -25,7 +25,7 @@ def weight_penalty(model: nn.Module, decay: float) -> torch.Tensor:
 def fit_head(
     network: nn.Module, losses: Callable[[], Iterable[dict[str, Tensor]]], lr: float, decay: float
 ) -> dict[str, Tensor]:
-    """One run of L-BFGS. `losses` gives named parts that add up to the loss on all the data. Returns their last sums."""
+    """One run of L-BFGS. `losses` gives named parts that add up to the whole loss. Returns their last sums."""
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     # The history takes twice its length in copies of the weights.
     history = max(3, min(20, _HISTORY_FLOATS // (2 * sum(parameter.numel() for parameter in parameters))))

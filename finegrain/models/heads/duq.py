@@ -81,7 +81,7 @@ class KernelHead(nn.Module):
 
 
 class DuqClassifier(Classifier):
-    """Its logits are the logarithms of the kernels, over a temperature. Kernels alone are no probabilities of classes."""
+    """Its logits are the kernels' logarithms, over a temperature. Kernels alone are no probabilities of classes."""
 
     def __init__(self, backbone: Backbone, num_classes: int, settings: Duq) -> None:
         super().__init__(backbone, num_classes)

@@ -1,0 +1,108 @@
+"""`discover`, `add`, groups and doubtful labels, on the runs of a study of one sample. No image is run again.
+
+The batch is a draw's known test images and all its held-out ones.
+"""
+
+import argparse
+import logging
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.metrics import adjusted_rand_score, roc_auc_score
+
+import finegrain
+from finegrain.detector.estimator import out_of_fold_predictions
+from finegrain.evaluation.outputs import SavedOutputs
+from finegrain.runs.run import OUTPUTS, Run
+from finegrain.scores.fit_data import FitData
+
+PICTURES, BATCH, BATCHES = 10, 200, 10
+
+
+def discovery(detector: finegrain.Detector, features: np.ndarray, rows: pd.DataFrame) -> dict[str, float]:
+    table, is_unknown = detector.discover(features[rows.index]), (rows.set != "test").to_numpy()
+    is_grouped = table.cluster.notna().to_numpy()
+    both = is_grouped & is_unknown
+    return {
+        "unknowns grouped": is_grouped[is_unknown].mean(),
+        "adjusted Rand index": adjusted_rand_score(rows.name[both], table.cluster[both].astype(int)),
+        "known among grouped": (~is_unknown)[is_grouped].mean(),
+        "unknown share, true": is_unknown.mean(),
+        "unknown share, estimated": table.attrs["unknown_share"],
+    }
+
+
+def adding(detector: finegrain.Detector, features: np.ndarray, rows: pd.DataFrame) -> dict[str, float]:
+    """Up to three held-out classes, each added alone."""
+
+    def recognised(judge: finegrain.Detector, part: pd.DataFrame) -> float:
+        table = judge.predict(features[part.index])
+        return float(np.mean((table.verdict == "known") & (table.label == [own[-1] for own in part.lineage])))
+
+    known, held, found = rows[rows.set == "test"], rows[rows.set != "test"].sample(frac=1, random_state=0), []
+    for name in held.name.unique()[:3]:
+        own = held[held.name == name]
+        bigger = detector.add(features[own.index[:PICTURES]], own.lineage[:PICTURES].tolist())
+        found.append([recognised(bigger, own[PICTURES:]), recognised(detector, known) - recognised(bigger, known)])
+    return dict(zip(("added class recognised", "old classes lose"), np.mean(found, axis=0), strict=True))
+
+
+def drift(detector: finegrain.Detector, features: np.ndarray, rows: pd.DataFrame) -> dict[str, float]:
+    rng, known, held = np.random.default_rng(0), rows.index[rows.set == "test"], rows.index[rows.set != "test"]
+
+    def alarms(unknowns: int) -> bool:
+        batch = [*rng.choice(known, BATCH - unknowns, replace=False), *rng.choice(held, unknowns, replace=False)]
+        return detector.discover(features[batch]).attrs["drift_p"] < 0.05
+
+    return {
+        f"drift alarms at {share:.0%}": np.mean([alarms(round(share * BATCH)) for _ in range(BATCHES)])
+        for share in (0, 0.1)
+    }
+
+
+def in_threes(detector: finegrain.Detector, features: np.ndarray, rows: pd.DataFrame) -> dict[str, float]:
+    """Three separate photographs of one class stand for those of one object."""
+    rows = rows.assign(three=rows.name + (rows.groupby("name").cumcount() // 3).astype(str))
+    rows = rows[rows.groupby("three").three.transform("size") == 3]
+    table = detector.predict(features[rows.index], groups=rows.three)
+    is_unknown, is_known = (rows.drop_duplicates("three").set != "test").to_numpy(), table.verdict == "known"
+    return {
+        "threes: AUROC": roc_auc_score(is_unknown, table.novelty),
+        "threes: accepted": is_known[~is_unknown].mean(),
+        "threes: caught": 1 - is_known[is_unknown].mean(),
+    }
+
+
+def swapped_labels(run: Run, features: np.ndarray) -> dict[str, float]:
+    rng, is_train, classes = np.random.default_rng(0), (run.split.manifest.set == "train").to_numpy(), run.split.classes
+    labels = run.split.labels()[is_train]
+    swapped = rng.choice(len(labels), round(0.05 * len(labels)), replace=False)
+    labels[swapped] = (labels[swapped] + rng.integers(1, len(classes), len(swapped))) % len(classes)
+    known = FitData.of(torch.tensor(features[is_train]), torch.tensor(labels), classes, is_balanced=True)
+    top = out_of_fold_predictions(known).doubt.nlargest(round(0.1 * len(labels))).index
+    return {"swapped labels in the top tenth": np.isin(swapped, top).mean()}
+
+
+def measure(run: Run) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        detector = finegrain.Detector.load(finegrain.export(run, Path(folder, "detector")))
+        features, manifest = SavedOutputs.load(run.folder / OUTPUTS).outputs.features.numpy(), run.split.manifest
+        rows = manifest[(manifest.set == "test") | (manifest.role == "holdout")]
+        rows = rows.assign(name=rows.lineage.map("/".join))
+        found = [part(detector, features, rows) for part in (discovery, adding, drift, in_threes)]
+    return {name: value for part in [*found, swapped_labels(run, features)] for name, value in part.items()}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", type=Path, nargs="+", help="the folders that `finegrain run samples/...` wrote")
+    parser.add_argument("--draws", type=int, default=5)
+    arguments = parser.parse_args()
+    logging.getLogger("finegrain").setLevel(logging.ERROR)
+    for study in arguments.studies:
+        runs = [run for run in map(Run.open, study.glob("runs/*/")) if run.info["draw"] < arguments.draws]
+        table = pd.DataFrame(map(measure, runs)).agg(["mean", "min", "max"]).T
+        print(f"{study.name}, {len(runs)} draws\n{table.round(3).to_string()}\n", flush=True)

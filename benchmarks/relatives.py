@@ -1,0 +1,174 @@
+"""Ideas for catching the closest relatives, each beside `bases/best` on the same draws of the three samples.
+
+Each changes only the score or DINOv2's half of the features. The tuning hold-outs decide, and a gain counts from 0.01.
+"""
+
+import argparse
+import copy
+import logging
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from sklearn.metrics import roc_auc_score
+from torch import Tensor, nn
+
+import finegrain
+from finegrain.files.yaml import read_document, write_document
+from finegrain.inference.features import cached_features
+from finegrain.inference.inputs import pixel_inputs
+from finegrain.models.backbones.base import Backbone
+from finegrain.models.backbones.build import build_backbone
+from finegrain.models.outputs import Outputs
+from finegrain.models.settings import ModelSettings
+from finegrain.runtime.paths import shipped
+from finegrain.scores import SCORES
+from finegrain.scores.fit_data import FitData
+from finegrain.scores.gaussian import projected, squared_distances, whitening
+from finegrain.splits.manifest import Split
+
+# The aircraft sample has one pair of sibling variants, which the test takes. So families tune there.
+SAMPLES = {
+    "aircraft": ("aircraft-sample-whole", {"family": {"sample": 1}}),
+    "birds": ("birds-sample", {"species": {"sample": 4}}),
+    "cars": ("cars-sample", {"model": {"sample": 5}}),
+}
+SIGLIP, DINO = "hf:google/siglip-base-patch16-224", "hf:facebook/dinov2-small"
+DRAWS, TUNED_DRAWS, EPOCHS = 10, 3, 3
+CPU = torch.device("cpu")
+
+
+def splits_of(sample: str, data: Path, draws: int, **source: str) -> list[Split]:
+    name, tuning = SAMPLES[sample]
+    keys = read_document(shipped("hierarchies")[name]).data
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "hierarchy.yaml")
+        write_document(file, keys | {"tuning": tuning, "true_ood": {}, "source": keys["source"] | source})
+        return [finegrain.split(file, Path(folder, str(draw)), data=data, draw=draw) for draw in range(draws)]
+
+
+def backbone(name: str, side: int = 224) -> Backbone:
+    keys = {"backbone": name, "image_size": side, "freeze": "all", "inference": "auto", "draft": False}
+    return build_backbone(ModelSettings.model_validate(keys)).to(memory_format=torch.channels_last).eval()
+
+
+def features_of(trunk: Backbone, images: pd.DataFrame, split: Split) -> Tensor:
+    return torch.cat(list(cached_features(trunk, images, split.sources).batches(CPU)))
+
+
+@torch.no_grad()
+def over_pixels(trunk: Backbone, images: pd.DataFrame, split: Split, work: Callable[[Tensor], Any]) -> list[Any]:
+    return list(map(work, pixel_inputs(images, split.sources, trunk.settings).batches(CPU)))
+
+
+@torch.autocast("cpu", torch.bfloat16)
+def inner_tokens(trunk: Backbone, batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The input of the last two blocks, and the read-outs `patches` and `blocks`."""
+    found = trunk.net.outputs(trunk.normalise(batch), output_hidden_states=True)
+    blocks = [trunk.root.layernorm(tokens[:, 0]) for tokens in found.hidden_states[-4:-1]]
+    return found.hidden_states[-3].bfloat16(), found.last_hidden_state[:, 1:].mean(dim=1), torch.cat(blocks, dim=1)
+
+
+class LastBlocks(nn.Module):
+    def __init__(self, dino: Any) -> None:
+        super().__init__()
+        self.first, self.last, self.norm = copy.deepcopy([*dino.encoder.layer[-2:], dino.layernorm])
+        self.requires_grad_(True)
+
+    @torch.autocast("cpu", torch.bfloat16)
+    def forward(self, tokens: Tensor) -> Tensor:
+        tokens, last = self.first(tokens.float()), self.last
+        attended = last.attention(last.norm1(tokens))
+        own = tokens[:, 0] + last.layer_scale1((attended[0] if isinstance(attended, tuple) else attended)[:, 0])
+        return self.norm(own + last.layer_scale2(last.mlp(last.norm2(own)))).float()
+
+
+def tuned(trunk: Backbone, tokens: Tensor, frozen: Tensor, train: Tensor, labels: Tensor) -> Tensor:
+    """The features after the last two blocks have learnt the known classes, from a head that fits already."""
+    torch.manual_seed(0)
+    blocks, head = LastBlocks(trunk.root), nn.Linear(frozen.shape[1], int(labels.max()) + 1)
+    warm = torch.optim.AdamW(head.parameters(), 1e-3)
+    for _ in range(100):
+        warm.zero_grad()
+        nn.functional.cross_entropy(head(frozen[train]), labels).backward()
+        warm.step()
+    optimizer = torch.optim.AdamW([*blocks.parameters(), *head.parameters()], 1e-4, fused=True)
+    steps = [rows for _ in range(EPOCHS) for rows in torch.randperm(len(train)).split(16)]
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-4, len(steps), pct_start=0.1)
+    for rows in steps:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(head(blocks(tokens[train[rows]])), labels[rows], label_smoothing=0.1).backward()
+        optimizer.step()
+        schedule.step()
+    with torch.no_grad():
+        return torch.cat([blocks(part) for part in tokens.split(16)])
+
+
+def novelty(split: Split, parts: list[Tensor], among_siblings: bool = False) -> Tensor:
+    train = torch.tensor((split.manifest.set == "train").to_numpy())
+    balanced = [(p - p[train].mean(dim=0)) / p[train].std(dim=0) / p.shape[1] ** 0.5 for p in parts]
+    features, labels = torch.cat(balanced, dim=1).double(), torch.tensor(split.labels())[train]
+    score = SCORES.parse("relative_discriminant")
+    state = score.fit(FitData.of(features[train], labels, split.classes, is_balanced=True))
+    values = score.compute(Outputs(features=features), state)
+    if not among_siblings:
+        return values
+    # The same relative distance once more, along only the directions in which siblings differ.
+    points, means = projected(features, state), state["means"]
+    parents = torch.tensor(pd.factorize(pd.Series([own[:-1] for own in split.classes]))[0])
+    centres = torch.stack([means[parents == parent].mean(dim=0) for parent in parents])
+    span = torch.linalg.svd(means - centres).Vh[: len(means) - int(parents.max()) - 1].T
+    nearest = squared_distances(points, means).argmin(dim=1)
+    own, shared = ((points - origin[nearest]) @ span for origin in (means, centres))
+    background = whitening(torch.atleast_2d(shared[train].T.cov()), 0, 0)
+    return values + own.square().sum(dim=1) - (shared @ background).square().sum(dim=1)
+
+
+def measure(sample: str, data: Path) -> Iterator[dict[str, Any]]:
+    splits, dino = splits_of(sample, data, DRAWS), backbone(DINO)
+    images, first = pd.concat(split.manifest for split in splits).drop_duplicates("id"), splits[0]
+    siglip, plain = features_of(backbone(SIGLIP), images, first), features_of(dino, images, first)
+    found = over_pixels(dino, images, first, lambda batch: inner_tokens(dino, batch))
+    tokens, patches, blocks = map(torch.cat, zip(*found, strict=True))
+    mirrored = torch.cat(over_pixels(dino, images, first, lambda batch: dino.frozen_part(batch.flip(3))))
+    ideas = {
+        "bases/best": [plain],
+        "all read-outs": [plain, patches.float(), blocks.float()],
+        "mean with the mirror image": [(plain + mirrored) / 2],
+        "280 pixels": [features_of(backbone(DINO, 280), images, first)],
+        "sibling directions": [plain],
+    }
+    if sample != "cars":  # They come cropped.
+        boxed = splits_of(sample, data, DRAWS, crop="box")
+        boxes = pd.concat(split.manifest for split in boxed).drop_duplicates("id")
+        places = torch.tensor(pd.Index(boxes.id).get_indexer(images.id))
+        ideas["boxes"] = [torch.where(places[:, None] < 0, plain, features_of(dino, boxes, boxed[0])[places])]
+    for draw, split in enumerate(splits):
+        rows, sets = torch.tensor(pd.Index(images.id).get_indexer(split.manifest.id)), split.manifest.set.to_numpy()
+        if draw < TUNED_DRAWS:
+            labels = torch.tensor(split.labels()[sets == "train"])
+            ideas["last two blocks tuned"] = [tuned(dino, tokens, plain, rows[sets == "train"], labels)]
+        for idea, parts in ideas.items():
+            values = novelty(split, [own[rows] for own in (siglip, *parts)], idea == "sibling directions").numpy()
+            line = {"sample": sample, "idea": idea, "draw": draw}
+            for side, names in {"tuning": ("val", "tuning"), "test": ("test", split.sets("holdout")[-1])}.items():
+                chosen = (sets == names[0]) | (sets == names[1])
+                line[side] = roc_auc_score(sets[chosen] == names[1], values[chosen])
+            yield line
+        ideas.pop("last two blocks tuned", None)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="the folder of the samples")
+    parser.add_argument("--only", nargs="+", choices=SAMPLES, default=SAMPLES)
+    arguments = parser.parse_args()
+    logging.getLogger("finegrain").setLevel(logging.ERROR)
+    for name in arguments.only:
+        table = pd.DataFrame(measure(name, arguments.data)).set_index(["idea", "draw"])[["tuning", "test"]]
+        gains = table.sub(table.loc["bases/best"], level="draw").groupby("idea", sort=False).agg(["mean", "sem"])
+        print(f"{name}: AUROC at the deepest level\n{table.loc['bases/best'].mean().round(3).to_string()}")
+        print(f"Gains\n{gains.round(3).to_string()}\n", flush=True)
