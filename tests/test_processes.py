@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from builders import OUTLIERS, scorer_of, tiny_recipe, weights_of, write
+from builders import OUTLIERS, photo_folder, scorer_of, tiny_recipe, weights_of, write
 
 import finegrain
 from finegrain.evaluation.outputs import SavedOutputs
@@ -38,6 +38,7 @@ from pathlib import Path
 import finegrain
 from finegrain.evaluation import outputs as saved
 from finegrain.api import run as running
+from finegrain.detector import batches
 
 folder, seen, messages, outputs_of = Path(sys.argv[1]), [], [], saved.outputs_of
 
@@ -54,13 +55,18 @@ for recipes in ([folder / f"{name}.yaml" for name in sys.argv[2:]], folder / "se
         finegrain.run(recipes, folder / "two")
     except (finegrain.RunError, finegrain.InputError) as error:
         messages.append(str(error))
-(folder / f"rank{os.environ['RANK']}.json").write_text(json.dumps({"seen": seen, "messages": messages}))
+batches.PART, look_at, judged = 4, batches.look_at, []
+batches.look_at = lambda bundle, paths, *others: judged.extend(map(str, paths)) or look_at(bundle, paths, *others)
+finegrain.predict(folder / "detector", folder / "new", folder / "verdicts.csv")
+told = {"seen": seen, "messages": messages, "judged": judged}
+(folder / f"rank{os.environ['RANK']}.json").write_text(json.dumps(told))
 """
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(tmp_path_factory, trained):
     folder = tmp_path_factory.mktemp("processes")
+    finegrain.export(trained, folder / "detector"), photo_folder(folder / "new", [("any",)], 15)
     refused = {"search": {"method": "split_ensemble"}, "small": {"train": {"batch_size": 3}}}
     for name, keys in (EXACT | OTHERS | refused | {"base": {}}).items():
         tiny_recipe(folder, file=f"{name}.yaml", **keys)
@@ -107,3 +113,10 @@ def test_both_processes_hear_of_a_failed_or_refused_run(folder):
         assert "would give each process another network" in search
         assert "2 processes divide each batch" in small
     assert (folder / "reported").read_text() == str(len(EXACT | OTHERS) - 1)
+
+
+def test_predict_divides_the_pictures(folder):
+    alone, shares = finegrain.predict(folder / "detector", folder / "new"), [rank["judged"] for rank in told(folder)]
+    assert (list(map(len, shares)), sorted(sum(shares, []))) == ([8, 7], sorted(alone.path))
+    together = pd.read_csv(folder / "verdicts.csv")
+    assert (together.path.tolist(), together.answer.tolist()) == (alone.path.tolist(), alone.answer.tolist())

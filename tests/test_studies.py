@@ -9,6 +9,7 @@ import finegrain
 from finegrain.methods.oe import OutlierExposure
 from finegrain.planning.planner import plan_runs
 from finegrain.runtime.errors import Faults
+from finegrain.runtime.launch import usable_cores
 
 ONE_EPOCH = {"epochs": 1}
 
@@ -105,8 +106,41 @@ def test_slurm_gets_the_options_and_its_refusal_is_passed_on(tmp_path, monkeypat
     assert "no such partition" in faults_of(finegrain.run, *study, slurm="partition=a,b, gpus_per_node=2,time=90")
     wanted = {"#SBATCH --partition=a,b", "#SBATCH --gpus-per-node=2", "#SBATCH --time=90"}
     assert wanted <= set((tmp_path / "sent").read_text().splitlines())
+    faults_of(finegrain.run, *study, slurm="time=1-10:00:00,cpus_per_gpu=6,gpus_per_node=1,max_num_timeout=9")
+    sent = (tmp_path / "sent").read_text()
+    assert "--time=2040\n" in sent and "--cpus-per-gpu=6" in sent and "--cpus-per-task" not in sent
+    assert "each needs two" in faults_of(finegrain.run, *study, slurm="tasks_per_node=20")
     assert "Did you mean 'partition'" in faults_of(finegrain.run, *study, slurm={"partiton": "a"})
     assert "write KEY=VALUE" in faults_of(finegrain.run, *study, slurm="gpu")
+
+
+@pytest.mark.parametrize(
+    ("told", "cores"),
+    [
+        ({}, 4),
+        ({"SLURM_LOCALID": "1", "SLURM_CPUS_PER_TASK": "8"}, 8),
+        ({"SLURM_LOCALID": "0", "SLURM_CPUS_ON_NODE": "16"}, 8),
+    ],
+)
+def test_cores_that_slurm_has_bound_are_not_divided_again(monkeypatch, told, cores):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)))
+    for name, value in (told | {"LOCAL_WORLD_SIZE": "2"}).items():
+        monkeypatch.setenv(name, value)
+    assert usable_cores() == cores
+
+
+def test_mlflow_takes_any_set_name_and_keeps_one_run(tmp_path, monkeypatch):
+    import mlflow
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    true_ood = {"shapes (other)": {"kind": "silhouettes", "subject": "foreign", "per_class": 8}}
+    recipe = tiny_recipe(tmp_path, {"true_ood": true_ood}, train={"epochs": 1, "trackers": "mlflow"}, scores="msp")
+    for scores in ("msp", "msp,energy"):
+        finegrain.train(recipe, tmp_path / "run", set={"scores": scores.split(",")})
+    (run,) = mlflow.search_runs(search_all_experiments=True, output_format="list")
+    assert {"loss", "auroc/energy/test/shapes _other_"} <= set(run.data.metrics)
 
 
 def test_tensorboard_gets_the_history_and_the_results(tmp_path):

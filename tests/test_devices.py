@@ -1,0 +1,68 @@
+"""Every method and score on a stand-in for a second device. It shows nothing about real kernels."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from builders import OUTLIERS, ROOT, faults_of, tiny_recipe, write
+from stand_ins import tiny_backbones
+
+import finegrain
+from finegrain.methods import METHODS
+from finegrain.scores import SCORES
+
+pytestmark = pytest.mark.xdist_group("devices")
+SMALL = {"backbone": "resnet_mini", "image_size": 8}
+CURVATURE = [{"name": name, "images": 8} for name in ("slu", "local_ensemble", "diagonal_laplace")]
+OF_OTHER_MODELS = {
+    "ensemble": ["pds", "mutual_information", "logit_variance"],
+    "split_ensemble": ["subtask_confidence"],
+    "sngp": ["gp_variance"],
+    "duq": ["kernel_distance"],
+    "mcd": ["discrepancy"],
+}
+SETTINGS = {"ensemble": {"members": 2}, "mc_dropout": {"passes": 2}, "split_ensemble": {"search_batches": 1}}
+JOBS = [*METHODS, "lbfgs", "best", "own"]
+
+
+@pytest.fixture(scope="module")
+def found(tmp_path_factory):
+    folder, recipes = tmp_path_factory.mktemp("devices"), {}
+    special = {"class_names", "combined", *(own["name"] for own in CURVATURE), *sum(OF_OTHER_MODELS.values(), [])}
+    scores = OF_OTHER_MODELS | {"baseline": [*(name for name in SCORES if name not in special), *CURVATURE]}
+    for name in METHODS:
+        recipes[name] = {"method": {"name": name} | SETTINGS.get(name, {}), "scores": scores.get(name, "msp")}
+        recipes[name] |= {"outliers": OUTLIERS} if METHODS.parse(name).needs_outliers else {}
+    recipes["lbfgs"] = {"model": SMALL | {"freeze": "all"}, "train": {}, "detector": {"prohoc": True}}
+    names = {"name": "class_names", "catalogue": str(write(folder / "all.csv", "variant\nMoth 100A\nMoth 100B\n"))}
+    recipes["best"] = {
+        "extends": "bases/best",
+        "model": {"backbone": [f"hf:{path}" for path in tiny_backbones(folder)], "image_size": 32},
+        "train": {},
+        "scores": [names, {"name": "combined", "of": ["discriminant", "class_names"]}],
+    }
+    plain = {"model": SMALL, "train": {"epochs": 1, "batch_size": 12}}
+    hierarchy = {"source": {"kind": "silhouettes", "per_class": 6}}
+    jobs = {
+        name: {"recipe": str(tiny_recipe(folder, hierarchy, f"{name}.yaml", **plain | keys)), "adds": name == "best"}
+        for name, keys in recipes.items()
+    }
+    file = write(folder / "jobs.json", jobs | {"own": {"own_model": "baseline"}})
+    subprocess.run([sys.executable, ROOT / "tests/second_device.py", file], check=True, timeout=400)
+    return json.loads(file.read_text())
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_training_scoring_and_predicting_do_nothing_that_a_device_refuses(found, name):
+    assert not found[name]["refused"], "\n".join(found[name]["refused"])
+    assert found[name]["operations"] > 10
+
+
+def test_that_covers_every_score(found):
+    assert {score for job in found.values() for score in job["scores"]} == set(SCORES)
+
+
+def test_a_device_that_is_not_there_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("FINEGRAIN_DEVICE", "gpu")
+    assert "The device 'gpu' cannot be used" in faults_of(finegrain.train, tiny_recipe(tmp_path), tmp_path / "run")

@@ -1,0 +1,94 @@
+"""Choosing settings, the control, Holm's correction and the `report` block."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from builders import OUTLIERS, faults_of, tiny_recipe, write
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+
+import finegrain
+from finegrain.measures.intervals import holm
+from finegrain.reporting import tables
+from finegrain.runs.run import Run
+
+pytestmark = pytest.mark.xdist_group("paper")
+SHOWN = r"OE_50% & {$\more}"
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("paper")
+    tiny_recipe(folder, {"tuning": {"variant": ["Plank 100A"]}}, "baseline.yaml", scores=["msp", "energy"])
+    write(folder / "control.yaml", "extends: baseline.yaml\ninit: baseline.yaml\ntrain: {epochs: 1}")
+    keys = {"method": "oe", "outliers": OUTLIERS, "grid": {"train.lr": [1e-5, 0.02]}}
+    write(folder / "oe.yaml", {"extends": "control.yaml"} | keys)
+    block = {"choose": True, "width": "column", "methods": ["oe", "control", "baseline"], "names": {"oe": SHOWN}}
+    study = {"compare": ["baseline.yaml", "control.yaml", "oe.yaml"], "report": block}
+    finegrain.run(write(folder / "study.yaml", study), folder / "out")
+    return folder / "out"
+
+
+def auroc(run, score, known, unknown):
+    rows = run.scores[(run.scores.set == known) | (run.scores.role == unknown)]
+    return roc_auc_score(rows.role == unknown, rows[score])
+
+
+def test_settings_are_chosen_on_the_tuning_hold_outs_and_shown_once(out):
+    tried = [(Run.open(path), score) for path in sorted(out.glob("runs/oe*")) for score in ("msp", "energy")]
+    run, score = max(tried, key=lambda own: auroc(*own, "val", "tuning"))
+    table = pd.read_csv(out / "report/tables/comparison.csv").query("known == 'test' and unknown == 'semantic'")
+    assert table.method.tolist() == [SHOWN, "control", "baseline"]
+    assert table.value.iloc[0] == pytest.approx(auroc(run, score, "test", "holdout"))
+    assert sorted(pd.read_csv(out / "report/tables/tried.csv").chosen) == [False, True]
+
+
+def test_a_fine_tuned_method_is_held_against_its_control(out):
+    table = pd.read_csv(out / "report/tables/differences.csv")
+    assert set(zip(table.method, table.against, strict=True)) == {(SHOWN, "control"), ("control", "baseline")}
+    for _, rows in table.groupby(["known", "unknown", "metric"]):
+        assert rows.p_holm.min() == pytest.approx(min(1, 2 * rows.p.min()))
+    assert "did best at telling held-out classes" in (out / "report/index.html").read_text()
+
+
+def test_holm_gives_the_textbook_values_and_keeps_the_family_wise_error():
+    assert list(holm([0.01, 0.04, 0.03, 0.005])) == pytest.approx([0.03, 0.06, 0.06, 0.02])
+    nulls = np.random.default_rng(0).random((4000, 8))
+    assert np.mean([min(holm(own)) < 0.05 for own in nulls]) == pytest.approx(0.05, abs=0.01)
+
+
+def test_every_figure_is_one_column_wide(out):
+    figures = list(out.glob("report/figures/*.png"))
+    assert {"thresholds", "roc", "auroc_by_level"} <= {path.stem for path in figures}
+    for image in map(Image.open, figures):
+        assert image.width / image.info["dpi"][0] == pytest.approx(3.5, abs=0.05)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+def test_every_table_compiles_and_the_best_is_bold(out, tmp_path):
+    tables = "\n\n".join(rf"\input{{{path}}}" for path in out.glob("report/tables/*.tex"))
+    write(
+        tmp_path / "a.tex",
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}",
+    )
+    done = subprocess.run(["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path, capture_output=True, input=b"")
+    assert done.returncode == 0, done.stdout[-800:]
+    text, values = (out / "report/tables/paper.tex").read_text(), pd.read_csv(out / "report/tables/paper.csv")
+    rows = values[values.unknown == "L1"].groupby("metric").value
+    assert all(rf"\textbf{{{100 * best:.1f}}}" in text for best in (rows.max()["auroc"], rows.min()["fpr95"]))
+
+
+def test_report_set_changes_the_block(out, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("finegrain.reporting.page._sections", _tables_alone)
+    changes = "baseline=oe", "methods=baseline,oe", "scores=energy", "names.energy=Energy"
+    assert cli("report", out, "--out", tmp_path, *(f"--set={change}" for change in changes))[0] == 0
+    assert set(pd.read_csv(tmp_path / "tables/comparison.csv").score.dropna()) == {"Energy"}
+    assert set(pd.read_csv(tmp_path / "tables/differences.csv").against) == {SHOWN}
+    assert "Did you mean 'control'" in faults_of(finegrain.report, out, tmp_path, set={"baseline": "controll"})
+
+
+def _tables_alone(study, differences, caught):
+    yield "Tables", [tables.comparison(study), tables.differences(study, differences)]
