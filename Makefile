@@ -2,13 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: quickstart test lint
+.PHONY: quickstart test test-lowest lint
 
 quickstart: $(VENV)/.installed
 	$(BIN)/finegrain run quickstart --out out/quickstart
 
 test: $(VENV)/.installed-all
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+
+# The tests on the oldest version of every dependency that pyproject.toml admits.
+test-lowest:
+	$(PYTHON) -m venv --clear $(VENV)-lowest
+	$(PYTHON) .ci/lowest.py > $(VENV)-lowest/pins.txt
+	$(VENV)-lowest/bin/pip install --no-compile -c $(VENV)-lowest/pins.txt -e '.[all]'
+	$(VENV)-lowest/bin/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 lint: $(VENV)/.installed-all
 	$(BIN)/ruff check .

@@ -12,6 +12,8 @@ from unittest.mock import patch
 
 import torch
 
+from finegrain.compute.environment import environment
+
 
 class Result(NamedTuple):
     work: str
@@ -58,3 +60,10 @@ def one_core() -> Iterator[None]:
     finally:
         os.sched_setaffinity(0, cores)
         torch.set_num_threads(threads)
+
+
+def processor() -> str:
+    """With the instruction sets that decide its speed."""
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    found = [flag for flag in ("avx2", "avx512f", "avx512_vnni", "avx512_bf16", "amx_bf16") if flag in flags]
+    return f"{environment()['hardware']['processor']} ({', '.join(found)}), {torch.get_num_threads()} thread(s)"

@@ -1,10 +1,13 @@
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from builders import DATA, needs_data, network_of, sets_of, tiny_recipe, write
+from PIL import Image
 
 import finegrain
 from finegrain.methods import METHODS
+from finegrain.runs.verdicts import VERDICTS
 from finegrain.runtime.errors import Faults
 from finegrain.runtime.paths import shipped
 from finegrain.splits.hierarchy import load_hierarchy
@@ -101,3 +104,28 @@ def test_a_frozen_dinov2_detector_loads_without_the_hub(dinov2, tmp_path, monkey
     (tmp_path / "a.bmp").write_bytes(run.split.hierarchy.source.read(run.scores.id[0]))
     verdict = finegrain.predict(finegrain.export(run, tmp_path / "detector"), tmp_path / "a.bmp")
     assert verdict.knn[0] == pytest.approx(run.scores.knn[0], rel=1e-3)
+
+
+@needs_data
+def test_the_onnx_graph_gives_the_verdicts_of_predict_on_photographs(dinov2, tmp_path):
+    import onnxruntime
+
+    source = {"kind": "fgvc_aircraft", "root": str(DATA / "fgvc-aircraft-2013b"), "missing": "skip"}
+    write(tmp_path / "few.yaml", {"source": source, "train_per_class": 8, "images_per_set": 8, "duplicates": "exact"})
+    model = {"backbone": "resnet18", "image_size": [48, 64]}
+    recipe = write(tmp_path / "r.yaml", {"extends": "bases/best", "hierarchy": "few.yaml", "model": model})
+    out = finegrain.export(finegrain.train(recipe, tmp_path / "run"), tmp_path / "detector", onnx=True, accept=0.6)
+    files = sorted(DATA.glob("fgvc-aircraft-2013b/data/images/*"))[::16] + sorted(DATA.glob("food-101/**/*.jpg"))[::12]
+    session, table = onnxruntime.InferenceSession(out / "pictures.onnx"), finegrain.predict(out, files)
+    found = [session.run(None, {"pictures": np.asarray(Image.open(file).convert("RGB"))[None]}) for file in files]
+    assert [VERDICTS[own[0][0]] for own in found] == table.verdict.tolist()
+    assert [own[3][0] for own in found] == pytest.approx(table.novelty.tolist(), abs=1e-3 * table.novelty.std())
+    assert table.verdict.value_counts().iloc[1] > 20
+
+
+@needs_data
+@pytest.mark.parametrize(("name", "known"), [("birds-sample", 50), ("cars-sample", 66), ("aircraft-sample-whole", 20)])
+def test_each_sample_has_its_classes_and_every_level(tmp_path, name, known):
+    split = finegrain.split(name, tmp_path, data=DATA)
+    assert split.manifest.lineage[split.manifest.role != "true_ood"].nunique() == known
+    assert len(split.sets("holdout")) == len(split.hierarchy.levels)
