@@ -33,7 +33,7 @@ def found(tmp_path_factory):
     scores = OF_OTHER_MODELS | {"baseline": [*(name for name in SCORES if name not in special), *CURVATURE]}
     for name in METHODS:
         recipes[name] = {"method": {"name": name} | SETTINGS.get(name, {}), "scores": scores.get(name, "msp")}
-        recipes[name] |= {"outliers": OUTLIERS} if METHODS.parse(name).needs_outliers else {}
+        recipes[name] |= {"outliers": OUTLIERS} if METHODS.parse(name).outlier_ratio else {}
     recipes["lbfgs"] = {"model": SMALL | {"freeze": "all"}, "train": {}, "detector": {"prohoc": True}}
     names = {"name": "class_names", "catalogue": str(write(folder / "all.csv", "variant\nMoth 100A\nMoth 100B\n"))}
     recipes["best"] = {

@@ -2,11 +2,13 @@
 
 import re
 import shlex
+import shutil
 from functools import partial
 
 import pytest
 import timm
 from builders import LEAVES, ROOT, photo_folder, write
+from stand_ins import tiny_backbones
 
 from finegrain.compute.devices import seeded
 from finegrain.methods import METHODS
@@ -33,6 +35,8 @@ def follow(tmp_path, monkeypatch, cli):
         for kind, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
             if kind == "python":
                 exec(text, names)
+            elif kind == "csv":
+                write(tmp_path / "labels.csv", text)
             elif kind == "yaml":
                 write(tmp_path / text.splitlines()[0].removeprefix("# "), text)
             for program, *words in map(partial(shlex.split, comments=True), text.splitlines() if kind == "sh" else ()):
@@ -45,9 +49,12 @@ def follow(tmp_path, monkeypatch, cli):
 
 
 @pytest.fixture
-def _quick_and_offline(monkeypatch):
-    """A narrow network with random weights stands in for the pretrained one."""
+def _quick_and_offline(monkeypatch, tmp_path):
+    """Narrow networks with random weights stand in for the pretrained ones."""
     create = timm.create_model
+    names = "google/siglip-base-patch16-224", "facebook/dinov2-small"
+    for folder, name in zip(tiny_backbones(tmp_path / "tiny"), names, strict=True):
+        shutil.copytree(folder, tmp_path / name)  # transformers prefers a folder to the Hub.
 
     def stand_in(name, pretrained, **options):
         with seeded(0):
