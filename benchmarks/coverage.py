@@ -28,8 +28,8 @@ def _auroc(known: np.ndarray, unknown: np.ndarray, nodes: tuple[int, ...]) -> Es
     """An AUROC is a mean over either side's images, which makes a thousand of them quick."""
     wins = unknown[:, None] > known
     over_known, over_held = (
-        _sample((0,), KNOWN).mean(wins.mean(axis=0)),
-        _sample(nodes, PER_NODE).mean(wins.mean(axis=1)),
+        sample.share(shares, np.ones(len(shares), dtype=bool))
+        for sample, shares in ((_sample((0,), KNOWN), wins.mean(axis=0)), (_sample(nodes, PER_NODE), wins.mean(axis=1)))
     )
     return Estimate(over_held.value, over_held.left_out + over_known.left_out, len(unknown), nodes=over_held.nodes)
 

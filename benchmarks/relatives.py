@@ -1,6 +1,7 @@
 """Ideas for catching the closest relatives, each beside `bases/best` on the same draws of the three samples.
 
-Each changes only the score or DINOv2's half of the features. The tuning hold-outs decide, and a gain counts from 0.01.
+Each changes only the score or DINOv2's half of the features, and is held against the same arithmetic without it. The
+tuning hold-outs decide, and a gain counts from 0.01.
 """
 
 import argparse
@@ -37,7 +38,7 @@ SAMPLES = {
     "cars": ("cars-sample", {"model": {"sample": 5}}),
 }
 SIGLIP, DINO = "hf:google/siglip-base-patch16-224", "hf:facebook/dinov2-small"
-DRAWS, TUNED_DRAWS, EPOCHS = 10, 3, 3
+DRAWS, TUNED_DRAWS, EPOCHS = 10, 3, 2
 CPU = torch.device("cpu")
 
 
@@ -50,8 +51,8 @@ def splits_of(sample: str, data: Path, draws: int, **source: str) -> list[Split]
         return [finegrain.split(file, Path(folder, str(draw)), data=data, draw=draw) for draw in range(draws)]
 
 
-def backbone(name: str, side: int = 224) -> Backbone:
-    keys = {"backbone": name, "image_size": side, "freeze": "all", "inference": "auto", "draft": False}
+def backbone(name: str, inference: str, side: int = 224) -> Backbone:
+    keys = {"backbone": name, "image_size": side, "freeze": "all", "inference": inference, "draft": False}
     return build_backbone(ModelSettings.model_validate(keys)).to(memory_format=torch.channels_last).eval()
 
 
@@ -64,12 +65,12 @@ def over_pixels(trunk: Backbone, images: pd.DataFrame, split: Split, work: Calla
     return list(map(work, pixel_inputs(images, split.sources, trunk.settings).batches(CPU)))
 
 
-@torch.autocast("cpu", torch.bfloat16)
-def inner_tokens(trunk: Backbone, batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The input of the last two blocks, and the read-outs `patches` and `blocks`."""
+def inner_tokens(trunk: Backbone, batch: Tensor) -> tuple[Tensor, ...]:
+    """The input of the last two blocks, and the three read-outs."""
     found = trunk.net.outputs(trunk.normalise(batch), output_hidden_states=True)
-    blocks = [trunk.root.layernorm(tokens[:, 0]) for tokens in found.hidden_states[-4:-1]]
-    return found.hidden_states[-3].bfloat16(), found.last_hidden_state[:, 1:].mean(dim=1), torch.cat(blocks, dim=1)
+    blocks = torch.cat([trunk.root.layernorm(tokens[:, 0]) for tokens in found.hidden_states[-4:-1]], dim=1)
+    patches = found.last_hidden_state[:, 1:].mean(dim=1)
+    return found.hidden_states[-3].bfloat16(), found.pooler_output.clone(), patches, blocks
 
 
 class LastBlocks(nn.Module):
@@ -127,38 +128,42 @@ def novelty(split: Split, parts: list[Tensor], among_siblings: bool = False) -> 
     return values + own.square().sum(dim=1) - (shared @ background).square().sum(dim=1)
 
 
+def aurocs(split: Split, values: Tensor) -> pd.Series:
+    sets, found = split.manifest.set.to_numpy(), {}
+    for side, (known, unknown) in {"tuning": ("val", "tuning"), "test": ("test", split.sets("holdout")[-1])}.items():
+        chosen = (sets == known) | (sets == unknown)
+        found[side] = roc_auc_score(sets[chosen] == unknown, values.numpy()[chosen])
+    return pd.Series(found)
+
+
 def measure(sample: str, data: Path) -> Iterator[dict[str, Any]]:
-    splits, dino = splits_of(sample, data, DRAWS), backbone(DINO)
+    splits, exact, quick = splits_of(sample, data, DRAWS), backbone(DINO, "fp32"), backbone(DINO, "int8")
     images, first = pd.concat(split.manifest for split in splits).drop_duplicates("id"), splits[0]
-    siglip, plain = features_of(backbone(SIGLIP), images, first), features_of(dino, images, first)
-    found = over_pixels(dino, images, first, lambda batch: inner_tokens(dino, batch))
-    tokens, patches, blocks = map(torch.cat, zip(*found, strict=True))
-    mirrored = torch.cat(over_pixels(dino, images, first, lambda batch: dino.frozen_part(batch.flip(3))))
+    siglip, coarse = features_of(backbone(SIGLIP, "auto"), images, first), features_of(quick, images, first)
+    found = over_pixels(exact, images, first, lambda batch: inner_tokens(exact, batch))
+    tokens, plain, patches, blocks = map(torch.cat, zip(*found, strict=True))
+    mirrored = torch.cat(over_pixels(quick, images, first, lambda batch: quick.frozen_part(batch.flip(3))))
     ideas = {
-        "bases/best": [plain],
-        "all read-outs": [plain, patches.float(), blocks.float()],
-        "mean with the mirror image": [(plain + mirrored) / 2],
-        "280 pixels": [features_of(backbone(DINO, 280), images, first)],
-        "sibling directions": [plain],
+        "all read-outs": (plain, [plain, patches, blocks]),
+        "sibling directions": (plain, [plain]),
+        "mean with the mirror image": (coarse, [(coarse + mirrored) / 2]),
     }
     if sample != "cars":  # They come cropped.
         boxed = splits_of(sample, data, DRAWS, crop="box")
         boxes = pd.concat(split.manifest for split in boxed).drop_duplicates("id")
         places = torch.tensor(pd.Index(boxes.id).get_indexer(images.id))
-        ideas["boxes"] = [torch.where(places[:, None] < 0, plain, features_of(dino, boxes, boxed[0])[places])]
+        ideas["boxes"] = coarse, [torch.where(places[:, None] < 0, coarse, features_of(quick, boxes, boxed[0])[places])]
     for draw, split in enumerate(splits):
-        rows, sets = torch.tensor(pd.Index(images.id).get_indexer(split.manifest.id)), split.manifest.set.to_numpy()
+        rows, is_train = torch.tensor(pd.Index(images.id).get_indexer(split.manifest.id)), split.manifest.set == "train"
+        own = {}
         if draw < TUNED_DRAWS:
-            labels = torch.tensor(split.labels()[sets == "train"])
-            ideas["last two blocks tuned"] = [tuned(dino, tokens, plain, rows[sets == "train"], labels)]
-        for idea, parts in ideas.items():
-            values = novelty(split, [own[rows] for own in (siglip, *parts)], idea == "sibling directions").numpy()
-            line = {"sample": sample, "idea": idea, "draw": draw}
-            for side, names in {"tuning": ("val", "tuning"), "test": ("test", split.sets("holdout")[-1])}.items():
-                chosen = (sets == names[0]) | (sets == names[1])
-                line[side] = roc_auc_score(sets[chosen] == names[1], values[chosen])
-            yield line
-        ideas.pop("last two blocks tuned", None)
+            train, labels = rows[is_train.tolist()], torch.tensor(split.labels()[is_train])
+            own["last two blocks tuned"] = plain, [tuned(exact, tokens, plain, train, labels)]
+        yield {"idea": "none", **aurocs(split, novelty(split, [siglip[rows], plain[rows]]))}
+        for idea, (without, parts) in (ideas | own).items():
+            before = novelty(split, [siglip[rows], without[rows]])
+            after = novelty(split, [part[rows] for part in (siglip, *parts)], idea == "sibling directions")
+            yield {"idea": idea, **(aurocs(split, after) - aurocs(split, before))}
 
 
 if __name__ == "__main__":
@@ -168,7 +173,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     logging.getLogger("finegrain").setLevel(logging.ERROR)
     for name in arguments.only:
-        table = pd.DataFrame(measure(name, arguments.data)).set_index(["idea", "draw"])[["tuning", "test"]]
-        gains = table.sub(table.loc["bases/best"], level="draw").groupby("idea", sort=False).agg(["mean", "sem"])
-        print(f"{name}: AUROC at the deepest level\n{table.loc['bases/best'].mean().round(3).to_string()}")
-        print(f"Gains\n{gains.round(3).to_string()}\n", flush=True)
+        table = pd.DataFrame(measure(name, arguments.data)).groupby("idea", sort=False).agg(["mean", "sem"])
+        print(f"{name}: AUROC at the deepest level, and each idea's gain\n{table.round(3).to_string()}\n", flush=True)

@@ -128,7 +128,7 @@ def test_fall_back_is_scored_against_the_deepest_trained_ancestor(trained):
 
 def test_a_run_without_holdouts_exports_and_reports(tmp_path):
     run = finegrain.train(tiny_recipe(tmp_path, {"holdout": {}, "true_ood": {}}), tmp_path / "run")
-    assert len(Detector.load(finegrain.export(run, tmp_path / "detector")).rule.classes) == 21
+    assert len(Detector.load(finegrain.export(run, tmp_path / "detector")).classes) == 21
     assert "No class is held out" in finegrain.report(run, tmp_path / "report").read_text()
 
 

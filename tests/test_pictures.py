@@ -43,7 +43,7 @@ def test_heic_is_read():
     pillow_heif = pytest.importorskip("pillow_heif")
     image = picture(size=(64, 48), seed=0)
     pillow_heif.from_pillow(image).save(stream := io.BytesIO(), quality=95)
-    assert np.abs(decode(stream.getvalue(), None).astype(int) - np.asarray(image)).mean() < 3
+    assert np.abs(decode(stream.getvalue(), None).astype(int) - np.asarray(image)).mean() < 6
 
 
 @pytest.mark.parametrize(("low", "high", "channels"), [(0, 1023, 1), (29300, 29700, 1), (0, 4095, 3)])

@@ -37,7 +37,7 @@ def test_the_page_is_self_contained_and_every_figure_has_its_files(study):
     assert all((report / link).is_file() for link in re.findall(r'href="([^#"][^"]*)', page))
     figures = (
         "auroc_by_level fpr95_by_level roc stauroc stauroc_curve distributions difficulty tree training cost "
-        "differences scores reliability overview"
+        "differences scores reliability overview thresholds"
     )
     assert {path.name for path in (report / "figures").iterdir()} == {
         f"{name}.{kind}" for name in figures.split() for kind in ("pdf", "svg", "png", "csv")

@@ -15,7 +15,9 @@ from finegrain.scores.fit_data import FitData
 from finegrain.scores.fitted import Fitted
 from finegrain.scores.hierarchical import mass_off_path, node_numbers
 
-SAVED = [name for name in SCORES if not issubclass(SCORES[name], ModelScore)]
+# `class_names` needs a text tower, and is tested with one.
+SAVED = [name for name in SCORES if not issubclass(SCORES[name], ModelScore) and name != "class_names"]
+SETTINGS = {"react": {"percentile": 99}, "combined": {"of": ["energy", "knn"]}}
 
 
 def known_of(features, labels, weight=None, classes=LEAVES):
@@ -58,7 +60,7 @@ def clusters():
 
 @pytest.mark.parametrize("name", SAVED)
 def test_every_score_keeps_the_contract(name, clusters, tmp_path):
-    (known, fresh), score = clusters, SCORES.parse({"name": name, "percentile": 99} if name == "react" else name)
+    (known, fresh), score = clusters, SCORES.parse({"name": name} | SETTINGS.get(name, {}))
     untouched = {key: tensor.clone() for key, tensor in fresh.items()}
     state = score.fit(known)
     found = Fitted(score, state)(fresh)
@@ -70,7 +72,7 @@ def test_every_score_keeps_the_contract(name, clusters, tmp_path):
     save_tensors(tmp_path / "state", state)
     assert torch.allclose(Fitted(SCORES.parse(score.dump()), load_tensors(tmp_path / "state")[0])(fresh), found)
     order = torch.randperm(400, generator=torch.Generator().manual_seed(1))
-    shuffled = replace(known, train=known.train.rows(order), train_labels=known.train_labels[order])
+    shuffled = replace(known, outputs=known.outputs.rows(order), labels=known.labels[order])
     assert torch.allclose(Fitted(score, score.fit(shuffled))(fresh), found, rtol=1e-6, atol=1e-8)
 
 
@@ -174,7 +176,7 @@ def test_temperature_recovers_the_one_that_made_the_labels():
     generator = torch.Generator().manual_seed(0)
     logits = 6 * torch.randn(20_000, 8, generator=generator)
     labels = torch.multinomial((logits / 3).softmax(1), 1, generator=generator)[:, 0]
-    known = replace(known_of(logits, labels), train_labels=labels.roll(1))
+    known = replace(known_of(logits, labels), labels=labels.roll(1))
     assert SCORES.parse("temperature").fit(known)["temperature"].item() == pytest.approx(3, rel=0.03)
 
 

@@ -78,7 +78,10 @@ def test_no_step_reads_a_value_back_from_the_device(method):
     method = METHODS.parse(method)
     network = network_of(method, **method.model_defaults(False)).to("meta").train()
     network.classes, made = LEAVES, random_batch(outliers=8 * bool(method.outlier_ratio))
-    batch = Batch(made.images.to("meta"), made.targets.to("meta"), made.outliers.to("meta"))
+    batch = Batch(made.images.to("meta"), made.targets.to("meta"), made.outliers.to("meta"), 1, range(16), 1)
+    if method.name == "udg":  # What its clustering leaves before each epoch.
+        network.clusters = network.pseudo_labels = torch.zeros(16, dtype=torch.long, device="meta")
+        network.weights = torch.ones(2, device="meta")
     optimizer = torch.optim.SGD(network.parameters(), 0.1)
     losses = take_step(method, TrainSettings(clip_norm=1), network, optimizer, batch, (0,))
     assert {loss.device.type for loss in losses.values()} == {"meta"}

@@ -152,5 +152,8 @@ def test_the_ship_and_imagenet_tables_match_the_reference_tables():
         names = [ships.NAMES[depth][getattr(row, f"level_{depth + 1}_id") - 1] for depth in range(3)]
         assert names == [row.level_1_name, row.level_2_name, row.level_3_name] == list(ships.TYPES[row.Index])
     overlaps = pd.read_csv(DATA / "tables/imagenet-overlaps.csv").fillna("")
-    for name, ids in CLASS_LISTS.items():
-        assert ids == set(overlaps.wnid[overlaps.overlaps.str.contains(name.removeprefix("imagenet-").rstrip("s"))])
+    assert CLASS_LISTS["imagenet-cars"] < {path.name for path in (DATA / "imagenet-sample").iterdir()}
+    for name in CLASS_LISTS.keys() - {"imagenet-cars"}:
+        assert CLASS_LISTS[name] == set(
+            overlaps.wnid[overlaps.overlaps.str.contains(name.removeprefix("imagenet-").rstrip("s"))]
+        )

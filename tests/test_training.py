@@ -273,7 +273,9 @@ def test_settings_and_the_headline_score_are_chosen_on_tuning_holdouts(tmp_path)
         rows = table[table.set.isin(["val", "tuning"])]
         return roc_auc_score(rows.set == "tuning", rows[name])
 
-    assert Measured(run).headline == max(("msp", "mahalanobis", "knn"), key=lambda name: on_tuning(run.scores, name))
+    assert Measured(run, ["msp", "mahalanobis", "knn"]).headline == max(
+        ("msp", "mahalanobis", "knn"), key=lambda name: on_tuning(run.scores, name)
+    )
     assert "tuning" not in set(run.metrics.unknown[run.metrics.known == "test"])
     chosen = run.info["scores"]["knn"]["used"]["k"]
     assert chosen == max(

@@ -59,9 +59,9 @@ class Sample:
         shares = np.bincount(self.node_of) / len(self.node_of)
         return replace(estimate, nodes=Nodes(side, self.nodes, shares, left_out))
 
-    def share(self, hits: NDArray[np.bool_], among: NDArray[np.bool_]) -> Estimate | None:
+    def share(self, hits: NDArray[np.bool_] | Floats, among: NDArray[np.bool_]) -> Estimate | None:
         """Of the rows in `among`, those in `hits`. Both masks cover the whole table. None if there is no such row."""
-        hits, among = (hits & among)[self.rows], among[self.rows]
+        hits, among = (hits * among)[self.rows], among[self.rows]
         if not among.any():
             return None
         value = hits.sum() / among.sum()

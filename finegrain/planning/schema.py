@@ -51,7 +51,9 @@ class _Generator(GenerateJsonSchema):
         if kind is Outliers:
             return _one_of(SOURCES, exclude={"anyOf": [_NAME, {"type": "array", "items": _NAME}]})
         if kind is not self.root and kind.__name__ in _REGISTRIES:
-            return _one_of(_REGISTRIES[kind.__name__])
+            registry = _REGISTRIES[kind.__name__]
+            is_nested = issubclass(self.root, kind)  # The parts of `combined`, whose schema would never end.
+            return {"anyOf": [{"enum": list(registry)}, {"type": "object"}]} if is_nested else _one_of(registry)
         return super().model_schema(schema)
 
     def field_is_required(self, field: Any, total: bool) -> bool:

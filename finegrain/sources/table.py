@@ -191,7 +191,8 @@ class LabelTable(FileSource):
         if not name:
             raise _RowError(f"the column '{first}' is empty. Fill it, or remove the row.")
         if failed := _FAILED_FORMULAS.intersection((group, *lineage)):
-            raise _RowError(f"a label or the group is {min(failed)}, a formula that failed. Correct it.")
+            column = next((name for name in table.header if row.get(column_key(name)) in failed), "a label")
+            raise _RowError(f"{column} is {min(failed)}, a formula that failed. Correct it.")
         if split is not None and not partition and split.casefold() not in PARTITION_NAMES:
             raise _RowError(f"split is '{split}'. Write train, val or test.")
         if table.delimiter == " " and lineage == ("-1",):
