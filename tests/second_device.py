@@ -26,8 +26,8 @@ class Backend(backend_registration._DummyBackendModule):
     set_rng_state = staticmethod(lambda *_: None)
 
 
-backend_registration._setup_privateuseone_for_python_backend("second", Backend())
-DEVICE = torch.device("second", 0)
+backend_registration._setup_privateuseone_for_python_backend("standin", Backend())
+DEVICE = torch.device("standin", 0)
 
 
 def refuse(what):
@@ -106,7 +106,8 @@ def copy_from(source, target, non_blocking=False):
 
 
 KERNELS, ATEN = torch.library.Library("aten", "IMPL"), torch.ops.aten
-for factory in (ATEN.empty.memory_format, ATEN.empty_strided.default, ATEN.arange.start_step, ATEN.eye.m):
+FACTORIES = ATEN.empty.memory_format, ATEN.empty_strided.default, ATEN.arange.start_step, ATEN.eye.m
+for factory in (*FACTORIES, ATEN.triu_indices.default):
     KERNELS.impl(factory, lambda *given, factory=factory, **named: carry_out(factory, *given, **named), "PrivateUse1")
 KERNELS.impl("_efficientzerotensor", lambda size, **named: torch.zeros(size, **named), "PrivateUse1")
 KERNELS.impl("_copy_from", copy_from, "PrivateUse1")

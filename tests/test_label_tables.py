@@ -48,7 +48,7 @@ def test_what_cannot_be_read_is_said_once(root, tmp_path):
 
 
 def test_short_lineages_are_padded_or_skipped_and_never_become_a_sibling(root, tmp_path):
-    table = TAXA.assign(path=N, form=[{0: "adult", 1: "larva"}.get(n // 12 % 3, "") * (n % 12 == 0) for n in N])
+    table = TAXA.assign(path=N, form=[{0: "adult", 1: "larva"}.get(n // 12 % 3, "") * bool(n % 12 == 0) for n in N])
     table.loc[1, "genus"], table.loc[2, "species"] = "", ""
     levels = ["genus", "species", "form"]
     (fault,) = faults_of(split_of, root, tmp_path, table, levels).splitlines()
@@ -112,7 +112,7 @@ def test_the_manuals_examples_split_files_in_their_layouts(tmp_path):
         "metadata.csv": pd.DataFrame({"lesion_id": N // 2, "image_id": names, "dx": N // 20}),
         "occurrences.csv": TAXA.assign(gbifID=names, family=N % 12 // 4, species=TAXA.species.where(N > 0)),
         "media.csv": pd.DataFrame({"mediaID": N, "filePath": [f"images/{n}.jpg" for n in names], "eventID": N // 3}),
-        "observations.csv": pd.DataFrame({"mediaID": N, "scientificName": [f"s{n // 24}" * (n > 2) for n in N]}),
+        "observations.csv": pd.DataFrame({"mediaID": N, "scientificName": [f"s{n // 24}" * bool(n > 2) for n in N]}),
         "classes.csv": TAXA[:12].assign(id=N[:12]),
         "labels.csv": TAXA.assign(id=names),
     }

@@ -146,11 +146,11 @@ def test_any_backbone_branches_at_a_named_block(backbone, block):
 
 
 def test_a_run_splits_prunes_to_its_budget_and_draws_its_tree(tmp_path):
-    method = {"name": "split_ensemble", "groups": 3, "threshold": 1, "grouping": "random", "budget": 1.5}
+    method = {"name": "split_ensemble", "groups": 3, "threshold": 1, "grouping": "random", "budget": 2.5}
     run = finegrain.train(tiny_recipe(tmp_path, method=method, train={"epochs": 4}), tmp_path / "run")
     learnt = run.info["network"]
     assert len(learnt["stages"][-1]["branches"]) == 3
-    assert 1.35 < run.info["cost"]["flops"] / learnt["plain_flops"] <= 1.5
+    assert 2.25 < run.info["cost"]["flops"] / learnt["plain_flops"] <= 2.5
     assert run.info["chosen_epoch"] >= 2
     finegrain.report(run, tmp_path / "report")
     assert learnt["groups"][0][0] in (tmp_path / "report/figures/learned_tree_1.csv").read_text()

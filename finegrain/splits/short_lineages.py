@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
 
 from finegrain.config.lineage import Lineage, padded
 from finegrain.runtime.errors import InputError
@@ -40,8 +41,8 @@ def settled(records: list[Record], levels: Sequence[str], choice: str, at: str) 
 def _padded(short: set[Lineage], whole: set[Lineage]) -> dict[Lineage, Lineage]:
     """A class that ends early repeats its name. One with classes below it is no class, and is left out."""
     by_name: dict[tuple[int, str], list[Lineage]] = defaultdict(list)
-    for lineage in whole:
-        for depth, name in enumerate(lineage):
+    for lineage in whole | short:
+        for depth, name in enumerate(takewhile(bool, lineage)):
             by_name[depth, name].append(lineage[: depth + 1])
     nodes = {}
     for lineage in filter(any, short):

@@ -65,7 +65,7 @@ class Transformer(nn.Module):
         if not hasattr(self.model, "save_pretrained"):
             return self.model.state_dict()
         with tempfile.TemporaryDirectory() as folder:
-            self.model.save_pretrained(folder)
+            self.model.save_pretrained(folder, state_dict={n: t.cpu() for n, t in self.model.state_dict().items()})
             parts = [load_file(path) for path in Path(folder).glob("*.safetensors")]
             return {name.removeprefix("vision_model."): t.clone() for part in parts for name, t in part.items()}
 

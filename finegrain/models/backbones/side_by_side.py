@@ -32,6 +32,7 @@ class SideBySide(Backbone):
 
     def balance(self, cached: Tensor) -> None:
         """Gives every read-out of every backbone the same total variance on these training features."""
+        cached = cached.cpu()
         share, active = self.width / len(self.widths), (cached != 0).float().mean(dim=0)
         parts = zip(cached.std(dim=0, correction=0).split(self.widths), active.split(self.widths), strict=True)
         self.centre.copy_(cached.mean(dim=0))
