@@ -39,14 +39,15 @@ def doubtful_labels(scorer: Scorer) -> pd.DataFrame:
 def backwards_scores(run: Run, scorer: Scorer) -> Iterator[str]:
     """The tuning hold-outs show it best. Without them, the validation images that the model gets wrong stand in."""
     val, unknown = (run.scores[run.scores.set == name] for name in ("val", "tuning"))
-    what = "the tuning hold-outs"
+    what, names = "the tuning hold-outs", score_names(run.scores)
     if unknown.empty and not scorer.split.is_multi_label:
         is_right, what = val.predicted_lineage == val.lineage, "misclassified validation images"
         val, unknown = val[is_right], val[~is_right]
-    for name in score_names(run.scores) if min(len(val), len(unknown)) >= _ENOUGH else ():
+        names = [name for name in names if "catalogue" not in run.info["scores"][name]]  # Their names are known.
+    for name in names if min(len(val), len(unknown)) >= _ENOUGH else ():
         auroc = detection_metrics(val[name], unknown[name])["auroc"]
         noise = math.sqrt((1 / len(val) + 1 / len(unknown)) / 12)
-        if auroc < min(_BACKWARDS, 0.5 - noise):
+        if auroc < min(_BACKWARDS, 0.5 - 1.645 * noise):
             yield (
                 f"The score '{name}' ranks backwards: it finds {what} less unusual than the other validation images "
                 f"(AUROC {auroc:.2f}). Do not rely on it with this model."
