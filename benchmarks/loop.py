@@ -14,12 +14,13 @@ import torch
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 import finegrain
+from finegrain.detector.drift import drift_p
 from finegrain.detector.estimator import out_of_fold_predictions
 from finegrain.evaluation.outputs import SavedOutputs
 from finegrain.runs.run import OUTPUTS, Run
 from finegrain.scores.fit_data import FitData
 
-PICTURES, BATCH, BATCHES = 10, 200, 10
+PICTURES, BATCH, BATCHES = 10, 200, 20
 
 
 def discovery(detector: finegrain.Detector, features: np.ndarray, rows: pd.DataFrame) -> dict[str, float]:
@@ -36,26 +37,34 @@ def discovery(detector: finegrain.Detector, features: np.ndarray, rows: pd.DataF
 
 
 def adding(detector: finegrain.Detector, features: np.ndarray, rows: pd.DataFrame) -> dict[str, float]:
-    """Up to three held-out classes, each added alone."""
+    """Three held-out classes at once."""
 
     def recognised(judge: finegrain.Detector, part: pd.DataFrame) -> float:
         table = judge.predict(features[part.index])
         return float(np.mean((table.verdict == "known") & (table.label == [own[-1] for own in part.lineage])))
 
-    known, held, found = rows[rows.set == "test"], rows[rows.set != "test"].sample(frac=1, random_state=0), []
-    for name in held.name.unique()[:3]:
-        own = held[held.name == name]
-        bigger = detector.add(features[own.index[:PICTURES]], own.lineage[:PICTURES].tolist())
-        found.append([recognised(bigger, own[PICTURES:]), recognised(detector, known) - recognised(bigger, known)])
-    return dict(zip(("added class recognised", "old classes lose"), np.mean(found, axis=0), strict=True))
+    known, held = rows[rows.set == "test"], rows[rows.set != "test"].sample(frac=1, random_state=0)
+    chosen = held[held.name.isin(held.name.unique()[:3])]
+    given = chosen.groupby("name").head(PICTURES)
+    bigger = detector.add(features[given.index], given.lineage.tolist())
+    return {
+        "added class recognised": recognised(bigger, chosen.drop(given.index)),
+        "old classes lose": recognised(detector, known) - recognised(bigger, known),
+    }
 
 
 def drift(detector: finegrain.Detector, features: np.ndarray, rows: pd.DataFrame) -> dict[str, float]:
-    rng, known, held = np.random.default_rng(0), rows.index[rows.set == "test"], rows.index[rows.set != "test"]
+    """The test of `discover`, without its clustering."""
+    table, rng = detector.predict(features[rows.index]), np.random.default_rng(0)
+    values, calibration = (
+        table.novelty.mask(table.verdict == "foreign", np.inf),
+        detector._bundle.rule.novel.calibration,
+    )
+    known, held = (values[(rows.set == "test").to_numpy() == side] for side in (True, False))
 
     def alarms(unknowns: int) -> bool:
         batch = [*rng.choice(known, BATCH - unknowns, replace=False), *rng.choice(held, unknowns, replace=False)]
-        return detector.discover(features[batch]).attrs["drift_p"] < 0.05
+        return drift_p(calibration.numpy(), np.array(batch)) < 0.05
 
     return {
         f"drift alarms at {share:.0%}": np.mean([alarms(round(share * BATCH)) for _ in range(BATCHES)])
@@ -78,7 +87,7 @@ def in_threes(detector: finegrain.Detector, features: np.ndarray, rows: pd.DataF
 
 def swapped_labels(run: Run, features: np.ndarray) -> dict[str, float]:
     rng, is_train, classes = np.random.default_rng(0), (run.split.manifest.set == "train").to_numpy(), run.split.classes
-    labels = run.split.labels()[is_train]
+    labels = np.array(run.split.labels())[is_train]
     swapped = rng.choice(len(labels), round(0.05 * len(labels)), replace=False)
     labels[swapped] = (labels[swapped] + rng.integers(1, len(classes), len(swapped))) % len(classes)
     known = FitData.of(torch.tensor(features[is_train]), torch.tensor(labels), classes, is_balanced=True)

@@ -157,7 +157,7 @@ def measure(sample: str, data: Path) -> Iterator[dict[str, Any]]:
         rows, is_train = torch.tensor(pd.Index(images.id).get_indexer(split.manifest.id)), split.manifest.set == "train"
         own = {}
         if draw < TUNED_DRAWS:
-            train, labels = rows[is_train.tolist()], torch.tensor(split.labels()[is_train])
+            train, labels = rows[is_train.tolist()], torch.tensor(split.labels())[is_train.tolist()]
             own["last two blocks tuned"] = plain, [tuned(exact, tokens, plain, train, labels)]
         yield {"idea": "none", **aurocs(split, novelty(split, [siglip[rows], plain[rows]]))}
         for idea, (without, parts) in (ideas | own).items():

@@ -228,6 +228,7 @@ def cost(study: Study) -> Iterator[Chart]:
             own = data[data.method == entry.name]
             canvas.dots(axes, entry, own[name] / unit, own, upright=True)
         axes.set(xlabel=title, xlim=(0, 1.1 * max(data[name].max(), 1e-9) / unit))
+        axes.locator_params(axis="x", nbins=3)
         axes.grid(axis="y")
         canvas.chance(axes, 0.5, upright=True)
     panels[0].set_ylabel(canvas.wrapped(f"AUROC: {study.title(study.main)}", 30))
