@@ -25,8 +25,9 @@ _NEIGHBOURS = 5
 _DIRECTIONS = 32
 _UNUSUAL = 0.15
 """Below this p-value a picture is worth grouping. A whole group of such is far rarer than one."""
-_LINK, _REACH = 0.3, 0.2
-"""Cosine distances: within a group on average, and from a group to the pictures that speak for it."""
+_LINK, _REACH = 0.2, 0.2
+"""Cosine distances: within a group on average, and from a group to the pictures that speak for it. Both were
+chosen on known classes that were hidden. With longer links, the models of one unknown maker run together."""
 _SMALLEST = 4
 _LINKED_AT_ONCE = 8000
 
