@@ -61,7 +61,9 @@ def out_of_fold_rule(known: FitData, novel: Fitted, foreign: Fitted, settings: D
     for rest, rows in known.in_folds(limit=CALIBRATION_IMAGES):
         fitted, outputs = refit(novel.score, rest, rows, temperature)
         distances = Fitted(foreign.score, foreign.score.fit(rest))(outputs)
-        parts.append(HeldOut(fitted, outputs, known.labels[rows], groups[rows], fitted(outputs), distances))
+        is_small = len(known.labels) <= CALIBRATION_IMAGES
+        scores = _by_half_folds(novel.score, known, rows, temperature) if is_small else fitted(outputs)
+        parts.append(HeldOut(fitted, outputs, known.labels[rows], groups[rows], scores, distances))
     if not parts:
         raise InputError("No class has two pictures of different objects, so no threshold can be set. Add pictures.")
     rule = calibrated_rule(known, novel, foreign, parts, DiscriminantAncestors({}, {}), settings.accept)
@@ -71,6 +73,16 @@ def out_of_fold_rule(known: FitData, novel: Fitted, foreign: Fitted, settings: D
         return rule.novel.rejects(fitted(outputs))
 
     return replace(rule, ancestors=calibrated_ancestors(known, is_flagged, settings.precision))
+
+
+def _by_half_folds(score: Score, known: FitData, rows: Tensor, temperature: float) -> Tensor:
+    """A fit that lacks a tenth of few images scores fresh ones higher than the whole fit will, and lets more pass."""
+    scores = torch.empty(len(rows), dtype=torch.float64)
+    for half in known.folds[rows].unique():
+        is_own = known.folds[rows] == half
+        fitted, outputs = refit(score, known.without(known.folds == half), rows[is_own], temperature)
+        scores[is_own] = fitted(outputs)
+    return scores
 
 
 def calibrated_rule(

@@ -80,13 +80,13 @@ class FitData:
 
     @cached_property
     def folds(self) -> Tensor:
-        """Each class deals its groups to the folds in turn. Images that are appended change no earlier one's fold."""
+        """Each class deals its groups to half-folds in turn. Images that are appended change no earlier one's."""
         if self.parent:
             return self.parent[0].folds
         groups = np.arange(len(self.labels)) if self.groups is None else pd.factorize(self.groups.numpy())[0]
         firsts = np.unique(groups, return_index=True)[1]
         by_class = pd.Series(np.arange(len(firsts))).groupby(self.labels.numpy()[firsts])
-        return torch.tensor((by_class.transform("first") + by_class.cumcount()).to_numpy()[groups] % FOLDS)
+        return torch.tensor((by_class.transform("first") + by_class.cumcount()).to_numpy()[groups] % (2 * FOLDS))
 
     def sample(self, limit: int) -> Tensor:
         """A mask of all the images; or, if they are over `limit`, of about so many in whole groups."""
