@@ -23,12 +23,13 @@ from finegrain.inference.features import cached_features
 from finegrain.inference.inputs import pixel_inputs
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.backbones.build import build_backbone
+from finegrain.models.moments import Moments
 from finegrain.models.outputs import Outputs
 from finegrain.models.settings import ModelSettings
 from finegrain.runtime.paths import shipped
 from finegrain.scores import SCORES
 from finegrain.scores.fit_data import FitData
-from finegrain.scores.gaussian import projected, squared_distances, whitening
+from finegrain.scores.gaussian import SHRINKAGE, projected, squared_distances, whitening
 from finegrain.splits.manifest import Split
 
 # The aircraft sample has one pair of sibling variants, which the test takes. So families tune there.
@@ -38,7 +39,7 @@ SAMPLES = {
     "cars": ("cars-sample", {"model": {"sample": 5}}),
 }
 SIGLIP, DINO = "hf:google/siglip-base-patch16-224", "hf:facebook/dinov2-small"
-DRAWS, TUNED_DRAWS, EPOCHS = 10, 3, 2
+DRAWS, TUNED_DRAWS, EPOCHS = 10, 2, 2
 CPU = torch.device("cpu")
 
 
@@ -108,10 +109,31 @@ def tuned(trunk: Backbone, tokens: Tensor, frozen: Tensor, train: Tensor, labels
         return torch.cat([blocks(part) for part in tokens.split(16)])
 
 
+def balanced(parts: list[Tensor], train: Tensor) -> Tensor:
+    return torch.cat([(p - p[train].mean(dim=0)) / p[train].std(dim=0) / p.shape[1] ** 0.5 for p in parts], 1).double()
+
+
+def unlabelled_relatives(split: Split, parts: list[Tensor]) -> pd.Series:
+    """Every fifth known class loses its labels. The main directions of its training images then widen the span."""
+    labels, train = torch.tensor(split.labels()), torch.tensor((split.manifest.set == "train").to_numpy())
+    is_unlabelled, found = (labels >= 0) & (labels % 5 == 4), []
+    features, labelled = balanced(parts, train), train & ~is_unlabelled
+    moments = Moments.of(features[labelled], labels[labelled], len(split.classes))
+    whiten = whitening(moments.within, 0, SHRINKAGE)
+    points, means = (features - moments.mean) @ whiten, moments.class_means @ whiten
+    for extra in (0, 10):
+        span = torch.cat([means, torch.linalg.svd(points[train & is_unlabelled], full_matrices=False).Vh[:extra]])
+        span = torch.linalg.svd(span, full_matrices=False).Vh[: len(span) - 1].T
+        inside = points @ span
+        background = (inside @ whitening(inside[labelled].T.cov(), 0, 0)).square().sum(dim=1)
+        values = squared_distances(inside, means @ span).amin(dim=1) - background
+        found.append(aurocs(split, values.masked_fill(is_unlabelled, torch.nan)))
+    return found[1] - found[0]
+
+
 def novelty(split: Split, parts: list[Tensor], among_siblings: bool = False) -> Tensor:
     train = torch.tensor((split.manifest.set == "train").to_numpy())
-    balanced = [(p - p[train].mean(dim=0)) / p[train].std(dim=0) / p.shape[1] ** 0.5 for p in parts]
-    features, labels = torch.cat(balanced, dim=1).double(), torch.tensor(split.labels())[train]
+    features, labels = balanced(parts, train), torch.tensor(split.labels())[train]
     score = SCORES.parse("relative_discriminant")
     state = score.fit(FitData.of(features[train], labels, split.classes, is_balanced=True))
     values = score.compute(Outputs(features=features), state)
@@ -129,10 +151,14 @@ def novelty(split: Split, parts: list[Tensor], among_siblings: bool = False) -> 
 
 
 def aurocs(split: Split, values: Tensor) -> pd.Series:
-    sets, found = split.manifest.set.to_numpy(), {}
-    for side, (known, unknown) in {"tuning": ("val", "tuning"), "test": ("test", split.sets("holdout")[-1])}.items():
-        chosen = (sets == known) | (sets == unknown)
-        found[side] = roc_auc_score(sets[chosen] == unknown, values.numpy()[chosen])
+    rows, found = split.manifest.assign(value=values.numpy()).dropna(subset="value"), {}
+    sides = {
+        "tuning": (rows.set == "val", rows.set == "tuning"),
+        "deepest": (rows.set == "test", rows.set == split.sets("holdout")[-1]),
+        "pooled": (rows.set == "test", rows.role == "holdout"),
+    }
+    for side, (known, unknown) in sides.items():
+        found[side] = roc_auc_score(unknown[known | unknown], rows.value[known | unknown])
     return pd.Series(found)
 
 
@@ -142,11 +168,9 @@ def measure(sample: str, data: Path) -> Iterator[dict[str, Any]]:
     siglip, coarse = features_of(backbone(SIGLIP, "auto"), images, first), features_of(quick, images, first)
     found = over_pixels(exact, images, first, lambda batch: inner_tokens(exact, batch))
     tokens, plain, patches, blocks = map(torch.cat, zip(*found, strict=True))
-    mirrored = torch.cat(over_pixels(quick, images, first, lambda batch: quick.frozen_part(batch.flip(3))))
     ideas = {
         "all read-outs": (plain, [plain, patches, blocks]),
         "sibling directions": (plain, [plain]),
-        "mean with the mirror image": (coarse, [(coarse + mirrored) / 2]),
     }
     if sample != "cars":  # They come cropped.
         boxed = splits_of(sample, data, DRAWS, crop="box")
@@ -159,7 +183,11 @@ def measure(sample: str, data: Path) -> Iterator[dict[str, Any]]:
         if draw < TUNED_DRAWS:
             train, labels = rows[is_train.tolist()], torch.tensor(split.labels())[is_train.tolist()]
             own["last two blocks tuned"] = plain, [tuned(exact, tokens, plain, train, labels)]
-        yield {"idea": "none", **aurocs(split, novelty(split, [siglip[rows], plain[rows]]))}
+        yield {"idea": "(both backbones)", **aurocs(split, novelty(split, [siglip[rows], plain[rows]]))}
+        in_fp32, in_int8 = (aurocs(split, novelty(split, [part[rows]])) for part in (plain, coarse))
+        yield {"idea": "(DINOv2 alone)", **in_fp32}
+        yield {"idea": "that in int8, as in bases/fast", **(in_int8 - in_fp32)}
+        yield {"idea": "unlabelled relatives", **unlabelled_relatives(split, [siglip[rows], plain[rows]])}
         for idea, (without, parts) in (ideas | own).items():
             before = novelty(split, [siglip[rows], without[rows]])
             after = novelty(split, [part[rows] for part in (siglip, *parts)], idea == "sibling directions")
@@ -174,4 +202,4 @@ if __name__ == "__main__":
     logging.getLogger("finegrain").setLevel(logging.ERROR)
     for name in arguments.only:
         table = pd.DataFrame(measure(name, arguments.data)).groupby("idea", sort=False).agg(["mean", "sem"])
-        print(f"{name}: AUROC at the deepest level, and each idea's gain\n{table.round(3).to_string()}\n", flush=True)
+        print(f"{name}: AUROC in brackets, and each idea's gain\n{table.round(3).to_string()}\n", flush=True)

@@ -18,7 +18,7 @@ from stand_ins import tiny_backbones
 import finegrain
 from finegrain.detector import batches
 from finegrain.models.backbones.build import build_backbone
-from finegrain.models.backbones.int8 import quantised
+from finegrain.models.backbones.int8 import HAS_GRAPH, quantised
 from finegrain.models.settings import ModelSettings
 from finegrain.runs.run import Run
 from finegrain.runs.verdicts import VERDICTS
@@ -184,7 +184,7 @@ def test_cheap_arithmetic_stays_near_fp32_and_ignores_the_batch(folder, monkeypa
     assert cheap.digest() != exact.digest()
 
 
-@pytest.mark.parametrize("base", ["best", "fast"])
+@pytest.mark.parametrize("base", ["best", "fast"] if HAS_GRAPH else ["best"])
 def test_the_onnx_graph_of_pictures_gives_the_answers_of_predict(folder, base):
     import onnxruntime
 

@@ -7,12 +7,18 @@ import sys
 import pytest
 from builders import OUTLIERS, ROOT, faults_of, tiny_recipe, write
 from stand_ins import tiny_backbones
+from torch.utils import backend_registration
 
 import finegrain
 from finegrain.methods import METHODS
 from finegrain.scores import SCORES
 
-pytestmark = pytest.mark.xdist_group("devices")
+pytestmark = [
+    pytest.mark.xdist_group("devices"),
+    pytest.mark.skipif(
+        not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"), reason="this torch is too old"
+    ),
+]
 SMALL = {"backbone": "resnet_mini", "image_size": 8}
 CURVATURE = [{"name": name, "images": 8} for name in ("slu", "local_ensemble", "diagonal_laplace")]
 OF_OTHER_MODELS = {

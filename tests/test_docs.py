@@ -28,7 +28,7 @@ def follow(tmp_path, monkeypatch, cli):
         monkeypatch.setattr(registry, "_classes", dict(registry._classes))
     photo_folder(tmp_path / "photos", LEAVES, 7)
     for folder in ("new-photos", "other", "outliers"):
-        photo_folder(tmp_path / folder, [(folder,)], 6)
+        photo_folder(tmp_path / folder, [()], 6)
 
     def follow(page):
         names = {"__name__": "examples"}

@@ -50,6 +50,8 @@ def features(folder, image):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_features_are_those_of_the_models_own_processor_and_forward_pass(tmp_path, name):
+    if name.startswith("DPT"):
+        pytest.importorskip("transformers", "5", reason="it cannot write its own configuration of DPT")
     model, image = saved(tmp_path, name).base_model, picture(size=(32, 32), seed=0)
     model.config.mask_ratio = 0.0
     processor = transformers.AutoImageProcessor.from_pretrained(tmp_path, do_resize=False, do_center_crop=False)
@@ -62,6 +64,7 @@ def test_features_are_those_of_the_models_own_processor_and_forward_pass(tmp_pat
 
 
 def test_a_processor_may_be_nested_and_weights_may_not_be_missing(tmp_path):
+    pytest.importorskip("transformers", "5", reason="nested processors are newer")
     saved(tmp_path)
     image, own = picture(size=(32, 32), seed=0), tmp_path / "preprocessor_config.json"
     expected = features(tmp_path, image)

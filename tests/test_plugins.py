@@ -47,7 +47,9 @@ def test_a_plugin_reaches_slurm_jobs_and_a_run_says_when_it_is_missing(tmp_path,
     script = "import finegrain.api.run as own, finegrain.cli as cli; own.write_report = lambda *_: None; cli.main()"
     subprocess.run([sys.executable, "-c", script, *command, "--slurm", "cluster=local"], cwd=tmp_path, check=True)
     run = tmp_path / "out/runs/recipe"
-    assert "smooth" in pd.read_csv(run / "history.csv") and set(pd.read_csv(run / "metrics.csv").score) >= {"length"}
+    assert "loss_smooth" in pd.read_csv(run / "history.csv") and set(pd.read_csv(run / "metrics.csv").score) >= {
+        "length"
+    }
     code, printed = cli("export", run, "--out", tmp_path / "detector")
     assert (code, f"--plugin {plugin}" in printed) == (2, True), printed
 

@@ -152,7 +152,7 @@ def test_tensorboard_gets_the_history_and_the_results(tmp_path):
     assert [event.value for event in events.Scalars("loss")] == pytest.approx(run.history.loss.tolist())
     auroc = run.metrics.query("score == 'msp' and unknown == 'L1' and metric == 'auroc'").value.item()
     assert events.Scalars("auroc/msp/test/L1")[0].value == pytest.approx(auroc)
-    assert "pip install swanlab" in faults_of(finegrain.check, recipe, set={"train.trackers": "swanlab"})
+    assert "pip install dvclive" in faults_of(finegrain.check, recipe, set={"train.trackers": "dvclive"})
     assert "Did you mean 'wandb'" in faults_of(finegrain.check, recipe, set={"train.trackers": "wand"})
     assert json.loads((run.folder / "run.json").read_text())["key"] == plans_of(recipe)[0].training_key
 

@@ -12,7 +12,7 @@ from finegrain.compute.graphs import onnx_model, onnx_session
 from finegrain.detector.bundle import GRAPHS, Bundle
 from finegrain.detector.judging import look_at
 from finegrain.detector.reading import Reader
-from finegrain.models.backbones.int8 import quantised
+from finegrain.models.backbones.int8 import HAS_GRAPH, quantised
 from finegrain.runtime.errors import InputError, RunError, needs_extra
 from finegrain.scores.base import ModelScore
 
@@ -24,6 +24,8 @@ class _Graph(nn.Module):
         super().__init__()
         self.network, self.rule = bundle.network.cpu(), bundle.rule
         if (trunk := self.network.frozen_trunk()) and trunk.arithmetic == "int8":
+            if not HAS_GRAPH:
+                raise InputError("--onnx: a backbone in int8 needs torch 2.8 or later. Upgrade torch.")
             swaps = {id(member.net): quantised(member.net) for member in trunk.members}
             self.network = copy.deepcopy(self.network, swaps | {id(member._engines): {} for member in trunk.members})
             self.network(bundle.reader.model.blank(1))  # Its position embeddings become constants.
@@ -98,5 +100,8 @@ def write_onnx(bundle: Bundle, folder: Path) -> None:
 def _one_after_another(first: Any, second: Any) -> Any:
     from onnx.compose import add_prefix, merge_models
 
-    first = add_prefix(first, "prepare/", rename_inputs=False, rename_outputs=False)
-    return merge_models(first, second, [("prepared", "images")])
+    first = add_prefix(first, "prepare/")
+    first.graph.input[0].name = "pictures"
+    for node in first.graph.node:
+        node.input[:] = ["pictures" if name == "prepare/pictures" else name for name in node.input]
+    return merge_models(first, second, [("prepare/prepared", "images")])

@@ -13,6 +13,8 @@ from finegrain.runtime.locks import locked
 from finegrain.runtime.paths import cache_folder
 from finegrain.runtime.progress import log
 
+HAS_GRAPH = hasattr(torch.onnx, "ops")
+"""Whether this torch can write the integer product into an ONNX graph, as 2.8 and later can."""
 _WEIGHT_STEPS = 63
 """With 127, a CPU that lacks VNNI would overflow its sums, and so give other features."""
 
@@ -35,7 +37,7 @@ class Int8Linear(nn.Module):
         return (result if self.bias is None else result + self.bias).view(*values.shape[:-1], len(self.scales))
 
     def _product(self, rows: Tensor) -> Tensor:
-        if torch.onnx.is_in_onnx_export():
+        if HAS_GRAPH and torch.onnx.is_in_onnx_export():
             zero, operator = torch.tensor(128, dtype=torch.uint8), torch.onnx.ops.symbolic
             rounded = operator("QuantizeLinear", (rows, torch.tensor(1.0), zero), dtype=torch.uint8, shape=rows.shape)
             shape = rows.shape[0], len(self.scales)
@@ -56,7 +58,7 @@ def quantised(net: nn.Module) -> nn.Module:
 
 def int8_engine(net: nn.Module, example: Tensor, key: str) -> Engine:
     """onnxruntime is the fastest on a CPU. Without it, torch does the same sums."""
-    if not (example.is_cpu and find_spec("onnxruntime") and find_spec("onnxscript")):
+    if not (example.is_cpu and HAS_GRAPH and find_spec("onnxruntime") and find_spec("onnxscript")):
         return in_even_batches(quantised(net))
     file = cache_folder("engines") / f"{digest(key, example.shape)}.onnx"
     with locked(file):
