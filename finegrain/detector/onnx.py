@@ -45,11 +45,13 @@ class _Preparation(nn.Module):
         self.reader = reader
 
     def forward(self, pictures: Tensor) -> Tensor:
-        model, values = self.reader.model, pictures.permute(0, 3, 1, 2).double()
-        for axis, banner in ((1, 0), (0, self.reader.banner)):  # Pillow rounds after each axis, the width first.
-            weights = _triangle(values.shape[3], banner, model.stored_size[axis])
+        model, values = self.reader.model, pictures.double()
+        # Pillow rounds after each axis, the width first.
+        for axis, banner, product in ((1, 0, "nhwc,wx->nhxc"), (0, self.reader.banner, "nhxc,hy->ncyx")):
+            weights = _triangle(pictures.shape[1 + axis], banner, model.stored_size[axis])
             start = (model.stored_size[axis] - model.image_size[axis]) // 2
-            values = (values @ weights[:, start : start + model.image_size[axis]] + 0.5).floor().clamp(0, 255).mT
+            values = torch.einsum(product, values, weights[:, start : start + model.image_size[axis]])
+            values = (values + 0.5).floor().clamp(0, 255)
         return values.float() / 255
 
 
