@@ -69,7 +69,7 @@ def classes(folder: Path) -> Iterator[str]:
     model = "model: {backbone: resnet_mini, image_size: 16, freeze: all}"
     recipe = write_recipe(folder, "{kind: folder, root: photos}", 30, model)
     for step, given in (("train", recipe), ("report", folder / "train"), ("export", folder / "train")):
-        yield "10,000 classes, {}: {:.0f} s, {:.2f} GB".format(step, *command(step, given, "--out", folder / step))
+        yield f"10,000 classes, {step}: {command(step, given, '--out', folder / step)[1]:.2f} GB"
 
 
 def holdouts(folder: Path) -> Iterator[str]:

@@ -15,8 +15,9 @@ from finegrain.scores.fitted import Fitted
 
 RELATIVES_ACCEPTED = 0.99
 """The share of stand-ins for unknown relatives that the foreign test must let through."""
-STAND_INS = 4000
-"""About this many of each depth are enough."""
+_HIDDEN_NODES = 50
+STAND_INS = 2000
+"""About this many nodes and images of each depth are enough."""
 
 
 def rejections_allowed(images: int, accept: float) -> int:
@@ -50,8 +51,10 @@ def hidden_in_turn(known: FitData, depth: int) -> Iterator[tuple[FitData, Tensor
     siblings = Counter(node[:-1] for node in nodes)
     turn_of = {node: number % FOLDS for number, node in enumerate(n for n in nodes if siblings[n[:-1]] > 1)}
     turns = torch.tensor([turn_of.get(lineage[:depth], -1) for lineage in known.classes])[known.labels]
-    wanted = known.sample(STAND_INS)
-    for turn in range(FOLDS):
+    is_large = len(known.labels) > STAND_INS
+    needed = min(FOLDS, math.ceil(FOLDS * _HIDDEN_NODES / max(1, len(turn_of)))) if is_large else FOLDS
+    wanted = known.sample(STAND_INS * FOLDS // needed)
+    for turn in range(needed):
         if len(rows := ((turns == turn) & wanted).nonzero()[:, 0]):
             yield known.without(turns == turn), rows
 

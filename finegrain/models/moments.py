@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from finegrain.models.standardise import unit_scale
+from finegrain.runtime.threads import in_threads, one_blas_thread
 
-_ROWS_AT_ONCE = 8192
+_ROWS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +37,20 @@ class Moments:
         origin = features[:: max(1, len(features) // 1000)].double().mean(dim=0) if origin is None else origin
         sums, gram = origin.new_zeros(classes, len(origin)), origin.new_zeros(len(origin), len(origin))
         active = torch.zeros(len(origin), dtype=torch.long)
-        for part in rows.split(_ROWS_AT_ONCE):
-            centred = features[part]
-            active += torch.from_numpy(np.count_nonzero(centred.numpy(), axis=0))
-            centred = centred.double().sub_(origin)
-            sums.index_add_(0, labels[part], centred)
-            values = centred.numpy()
-            gram += torch.from_numpy(values.T @ values)  # NumPy knows that the result is symmetric.
+
+        def of_part(part: NDArray[np.int64]) -> tuple[NDArray[Any], ...]:
+            values, (present, places) = features.numpy()[part], np.unique(labels.numpy()[part], return_inverse=True)
+            centred = values - origin.numpy()
+            owners = csr_array((np.ones(len(part)), (places, np.arange(len(part)))), (len(present), len(part)))
+            # NumPy knows that the last product is symmetric.
+            return present, owners @ centred, (values != 0).sum(axis=0), centred.T @ centred
+
+        totals = sums.numpy(), active.numpy(), gram.numpy()
+        parts = [part.numpy() for part in rows.split(_ROWS_AT_ONCE)]
+        with one_blas_thread():
+            for present, *found in in_threads(of_part, parts, 4) if len(parts) > 1 else map(of_part, parts):
+                for total, place, own in zip(totals, (present, ..., ...), found, strict=True):
+                    total[place] += own
         return Moments(origin, labels[rows].bincount(minlength=classes), sums, gram, active)
 
     def without(self, features: Tensor, labels: Tensor, rows: Tensor) -> "Moments":
@@ -82,7 +92,9 @@ class Moments:
     def within(self) -> Tensor:
         """The covariance of the images about their own classes' means."""
         weighted = (self.class_means * (self.counts[self.present].double() / self.count).sqrt().unsqueeze(1)).numpy()
-        return self.covariance - torch.from_numpy(weighted.T @ weighted)
+        with one_blas_thread():
+            between = weighted.T @ weighted
+        return self.covariance - torch.from_numpy(between)
 
     @property
     def std(self) -> Tensor:

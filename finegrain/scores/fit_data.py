@@ -1,5 +1,6 @@
 """What a score may learn from: known images alone, unaugmented."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -96,8 +97,10 @@ class FitData:
 
     def in_folds(self, count: int = FOLDS, limit: int | None = None) -> Iterator[tuple["FitData", Tensor]]:
         """The data without each fold, and the positions of that fold's images whose class the rest still has."""
-        wanted = self.sample(limit) if limit else self.kept
-        for fold in range(count):
+        # If some of the folds hold `limit` images, the others are never left out.
+        needed = min(count, math.ceil(count * limit / len(self.labels))) if limit else count
+        wanted = self.sample(round(limit * count / needed)) if limit else self.kept
+        for fold in range(needed):
             rest = self.without(left_out := self.folds % count == fold)
             sizes = rest.train_labels.bincount(minlength=len(self.classes))
             rows = (left_out & wanted & (sizes[self.labels] > 0)).nonzero()[:, 0]

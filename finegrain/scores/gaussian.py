@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import numpy as np
 import torch
 from pydantic import Field
 from scipy.linalg.lapack import dpotrf, dtrtri
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from finegrain.models.moments import Moments
 from finegrain.models.outputs import MAX_WIDTH, Outputs
+from finegrain.runtime.threads import one_blas_thread
 from finegrain.scores.base import ModelCapabilities, Score, State, unit_length
 from finegrain.scores.fit_data import FitData
 
@@ -41,9 +43,10 @@ def whitening(covariance: Tensor, count: int, shrinkage: float | None) -> Tensor
     shrunk = (1 - shrinkage) * covariance
     shrunk.diagonal().add_(shrinkage * size)
     if shrinkage > 1e-6:  # Many times as fast as the eigenvectors.
-        factor, failed = dpotrf(shrunk.numpy())
-        if not failed:
-            return torch.from_numpy(dtrtri(factor)[0]).contiguous()
+        with one_blas_thread():
+            factor, failed = dpotrf(shrunk.numpy())
+            if not failed:
+                return torch.from_numpy(np.ascontiguousarray(dtrtri(factor)[0]))
     variances, directions = torch.linalg.eigh(shrunk)
     kept = variances > variances.max().clamp_min(0) * width * 100 * torch.finfo(variances.dtype).eps
     return directions[:, kept] / variances[kept].sqrt()
