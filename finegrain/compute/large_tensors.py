@@ -39,7 +39,10 @@ def chunks(count: int, width: int = 1) -> Iterator[slice]:
 
 
 def joined(parts: Iterable[dict[str, Tensor]], count: int) -> dict[str, Tensor]:
-    """Like `torch.cat` for each name, on parts that come one at a time and have `count` rows in all."""
+    """Like `torch.cat` for each name, on parts that come one at a time and have `count` rows in all.
+
+    No part is kept: small blocks among the large temporary ones would stop the heap from shrinking.
+    """
     whole: dict[str, Tensor] = {}
     stop = 0
     for part in parts:

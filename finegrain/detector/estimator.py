@@ -110,15 +110,15 @@ def calibrated_rule(
 
 def out_of_fold_predictions(known: FitData) -> pd.DataFrame:
     """By position, for each training image that can be judged: its likeliest other class, and the log-odds."""
-    temperature, parts = head_temperature(known), []
+    temperature, count = head_temperature(known), len(known.labels)
+    rivals, doubts = torch.full((count,), -1), torch.zeros(count, dtype=torch.float64)
     for rest, rows in known.in_folds():
         head = discriminant_head(rest, temperature)
         for some in (rows[part] for part in chunks(len(rows), len(known.classes))):
             logits, own = head_logits(known.outputs.features[some].double(), head), known.labels[some].unsqueeze(1)
             best = logits.scatter(1, own, -math.inf).max(dim=1)
-            doubt = best.values - logits.gather(1, own)[:, 0]
-            parts.append(pd.DataFrame({"rival": best.indices.numpy(), "doubt": doubt.numpy()}, some.numpy()))
-    return pd.concat(parts).sort_index()
+            rivals[some], doubts[some] = best.indices, best.values - logits.gather(1, own)[:, 0]
+    return pd.DataFrame({"rival": rivals.numpy(), "doubt": doubts.numpy()}).query("rival >= 0")
 
 
 def recognised(known: FitData, rule: Rule, accept: float) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -22,7 +23,9 @@ class Fitted:
 
     def __call__(self, outputs: Outputs) -> Tensor:
         with torch.no_grad():
-            return torch.cat([self.score.compute(part, self.state).double() for part in outputs.parts()])
+            # As Python's numbers, since small tensors among the large ones would stop the heap from shrinking.
+            parts = [self.score.compute(part, self.state).tolist() for part in outputs.parts()]
+        return torch.tensor(list(chain.from_iterable(parts)), dtype=torch.float64)
 
     def inputs(self, network: Network, images: Tensor) -> Outputs | None:
         """What a score that runs the model reads in place of the model's outputs."""
