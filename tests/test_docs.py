@@ -40,7 +40,7 @@ def follow(tmp_path, monkeypatch, cli):
             elif kind == "yaml":
                 write(tmp_path / text.splitlines()[0].removeprefix("# "), text)
             for program, *words in map(partial(shlex.split, comments=True), text.splitlines() if kind == "sh" else ()):
-                assert program in ("finegrain", "make", "pip", "source")  # .ci/release covers installing.
+                assert program in ("finegrain", "make", "pip", "python3", "source")  # .ci/release covers installing.
                 if program == "finegrain":
                     code, printed = cli(*words)
                     assert code == 0, printed
