@@ -16,6 +16,7 @@ from finegrain.runs.comparisons import Comparisons, evaluated_rows, score_names
 from finegrain.runs.info import RunInfo
 from finegrain.runtime.errors import InputError
 from finegrain.runtime.hashing import file_digest
+from finegrain.runtime.plugins import require_plugins
 from finegrain.runtime.version import __version__
 from finegrain.splits.manifest import Split
 
@@ -108,7 +109,12 @@ class Run(os.PathLike[str]):
 
     @cached_property
     def split(self) -> Split:
-        split = Split.load(self.folder / "split")
+        try:
+            split = Split.load(self.folder / "split")
+        except InputError as error:
+            plugins = self.info.get("plugins", {})
+            require_plugins(plugins, (name for name in plugins if f"no source '{name}'" in str(error)), self.folder)
+            raise
         if split.fingerprint != self.info["fingerprint"]:
             raise InputError(f"{self.folder / 'split'}: this is not the split of this run. Restore it.")
         return split
