@@ -8,14 +8,14 @@ quickstart: $(VENV)/.installed
 	$(BIN)/finegrain run quickstart --out out/quickstart
 
 test: $(VENV)/.installed-all
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 # The tests on the oldest version of every dependency that pyproject.toml admits.
 test-lowest:
 	$(PYTHON) -m venv --clear $(VENV)-lowest
 	$(PYTHON) .ci/lowest.py > $(VENV)-lowest/pins.txt
 	$(VENV)-lowest/bin/pip install --no-compile -c $(VENV)-lowest/pins.txt -e '.[all]'
-	$(VENV)-lowest/bin/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+	OMP_NUM_THREADS=1 $(VENV)-lowest/bin/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 lint: $(VENV)/.installed-all
 	$(BIN)/ruff check .
