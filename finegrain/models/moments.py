@@ -45,12 +45,12 @@ class Moments:
             # NumPy knows that the last product is symmetric.
             return present, owners @ centred, (values != 0).sum(axis=0), centred.T @ centred
 
-        totals = sums.numpy(), active.numpy(), gram.numpy()
         parts = [part.numpy() for part in rows.split(_ROWS_AT_ONCE)]
         with one_blas_thread():
             for present, *found in in_threads(of_part, parts, 4) if len(parts) > 1 else map(of_part, parts):
-                for total, place, own in zip(totals, (present, ..., ...), found, strict=True):
-                    total[place] += own
+                sums.numpy()[present] += found[0]
+                active.numpy()[:] += found[1]
+                gram.numpy()[:] += found[2]
         return Moments(origin, labels[rows].bincount(minlength=classes), sums, gram, active)
 
     def without(self, features: Tensor, labels: Tensor, rows: Tensor) -> "Moments":
