@@ -46,9 +46,18 @@ def refusal_of_folds(score: Score, has_discriminant_head: bool) -> str | None:
     return f"'{score.name}' reads more than features, which out-of-fold thresholds allow only with train.optimizer: lda"
 
 
+def _reads_features_alone(score: Score) -> bool:
+    return refusal_of_folds(score, has_discriminant_head=False) is None
+
+
+def _temperature_for(score: Score, known: FitData) -> float:
+    """Of the heads that `refit` makes. A score that gets none is spared the search."""
+    return 1.0 if _reads_features_alone(score) else head_temperature(known)
+
+
 def refit(score: Score, rest: FitData, rows: Tensor, temperature: float) -> tuple[Fitted, Outputs]:
     """The score of this part of the data, and its outputs at some positions. One that reads logits gets a new head."""
-    if set(score.reads) <= {"features", "text"}:
+    if _reads_features_alone(score):
         return Fitted(score, score.fit(rest)), Outputs(features=rest.outputs.features[rows])
     rest = rest.with_head(discriminant_head(rest, temperature))
     return Fitted(score, score.fit(rest)), rest.outputs.rows(rows)
@@ -56,7 +65,7 @@ def refit(score: Score, rest: FitData, rows: Tensor, temperature: float) -> tupl
 
 def out_of_fold_rule(known: FitData, novel: Fitted, foreign: Fitted, settings: DetectorSettings) -> Rule:
     """For features that have not learnt from the labels, so that any fold can play fresh images."""
-    temperature = head_temperature(known) if refusal_of_folds(novel.score, False) else 1.0
+    temperature = _temperature_for(novel.score, known)
     groups, parts = torch.arange(len(known.labels)) if known.groups is None else known.groups, []
     for rest, rows in known.in_folds(limit=CALIBRATION_IMAGES):
         fitted, outputs = refit(novel.score, rest, rows, temperature)
@@ -124,7 +133,7 @@ def out_of_fold_predictions(known: FitData) -> pd.DataFrame:
 def recognised(known: FitData, rule: Rule, accept: float) -> Tensor:
     """Out of fold: 1 for each training image that is accepted and named rightly, else 0; NaN if it is not judged."""
     score, (is_right, novelty) = rule.novel.fitted.score, torch.full((2, len(known.labels)), math.nan).double()
-    temperature = head_temperature(known) if refusal_of_folds(score, False) else 1.0
+    temperature = _temperature_for(score, known)
     for rest, rows in known.in_folds(limit=CALIBRATION_IMAGES):
         fitted, outputs = refit(score, rest, rows, temperature)
         predicted = [part.logits.argmax(dim=1) for part in Outputs(outputs, discriminant_head(rest)).parts()]

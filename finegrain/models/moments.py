@@ -47,10 +47,11 @@ class Moments:
 
         parts = [part.numpy() for part in rows.split(_ROWS_AT_ONCE)]
         with one_blas_thread():
-            for present, *found in in_threads(of_part, parts, 4) if len(parts) > 1 else map(of_part, parts):
-                sums.numpy()[present] += found[0]
-                active.numpy()[:] += found[1]
-                gram.numpy()[:] += found[2]
+            found = in_threads(of_part, parts, 4) if len(parts) > 1 else map(of_part, parts)
+            for present, own_sums, own_active, own_gram in found:
+                sums.numpy()[present] += own_sums
+                active.numpy()[:] += own_active
+                gram.numpy()[:] += own_gram
         return Moments(origin, labels[rows].bincount(minlength=classes), sums, gram, active)
 
     def without(self, features: Tensor, labels: Tensor, rows: Tensor) -> "Moments":
