@@ -23,6 +23,7 @@ from finegrain.images.store import centre_crop
 from finegrain.models.settings import ModelSettings
 from finegrain.runtime.errors import InputError
 from finegrain.runtime.paths import PathLike
+from finegrain.splits.manifest import numbered_groups
 
 Picture = PathLike | bytes | Image.Image | NDArray[np.uint8]
 
@@ -139,6 +140,5 @@ def as_groups(given: Any, count: int) -> tuple[Tensor, list[Any]]:
     names = pd.Series(given.tolist() if isinstance(given, Tensor) else list(given), dtype=object)
     if len(names) != count:
         raise InputError(f"groups: there are {len(names):,} of them for {count:,} images. Give one for each.")
-    numbers, _ = pd.factorize(names.mask(names == ""))
-    numbers, _ = pd.factorize(np.where(numbers < 0, -1 - np.arange(count), numbers))
+    numbers = numbered_groups(names)
     return torch.tensor(numbers), names.iloc[np.unique(numbers, return_index=True)[1]].tolist()

@@ -43,6 +43,12 @@ def read_picture(row: Any, sources: Mapping[str, Source], size: Size | None, dra
     return read_content(row, sources, lambda content: sources[row.origin].pixels(content, size, row.box, draft))
 
 
+def numbered_groups(names: pd.Series) -> NDArray[np.intp]:
+    """For each image, its group's number. An image with no group is its own."""
+    numbers, _ = pd.factorize(names.mask(names == ""))
+    return pd.factorize(np.where(numbers < 0, -1 - np.arange(len(numbers)), numbers))[0]
+
+
 def read_content(row: Any, sources: Mapping[str, Source], decode: Callable[[bytes], Any] = bytes) -> Any:
     """What the source holds for a manifest row, if that is still what it was."""
     source = sources[row.origin]
@@ -112,9 +118,7 @@ class Split:
         return [index.get(lineage, -1) if role == "known" else -1 for lineage, role in rows]
 
     def group_numbers(self) -> NDArray[np.intp]:
-        """For each row. An image with no group is its own."""
-        numbers, _ = pd.factorize(self.manifest.group.mask(self.manifest.group == ""))
-        return pd.factorize(np.where(numbers < 0, -1 - np.arange(len(numbers)), numbers))[0]
+        return numbered_groups(self.manifest.group)
 
     def targets(self) -> NDArray[np.bool_]:
         """Rows x classes: which of them each image has."""
