@@ -140,7 +140,11 @@ def _resolve(
         )
     with faults.collect():
         recipe = _with_catalogues(recipe, document, data)
+    model = recipe.model
+    if (init or model.pretrained) and model.freeze != "all":
+        model = model.model_copy(update={"head": model.head.for_fine_tuning()})
     resolved = {
+        "model": model,
         "name": (recipe.name or name) + point.label,
         "outliers": outliers,
         "train": recipe.train.resolved(recipe.model, recipe.method, init is not None),

@@ -1,7 +1,7 @@
 """DUQ: one radial kernel per class, around a centroid that follows the class's images."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -31,6 +31,10 @@ class Duq(HeadSettings):
     @property
     def default_scores(self) -> tuple[str, ...]:
         return ("kernel_distance",)
+
+    def for_fine_tuning(self) -> Self:
+        """The penalty asks for gradients of length 1. A trained backbone's are 20, and it forgets all to get there."""
+        return self if "penalty" in self.model_fields_set else self.model_copy(update={"penalty": 0.0})
 
     def build(self, backbone: Backbone, classes: int) -> Classifier:
         return DuqClassifier(backbone, classes, self)

@@ -1,6 +1,6 @@
 """The linear head, and the plain classifier that the other heads build on."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -62,6 +62,10 @@ class HeadSettings(Settings):
     @property
     def fits_on_val(self) -> bool:
         return False
+
+    def for_fine_tuning(self) -> Self:
+        """With the defaults for a backbone that is trained already, and trains on."""
+        return self
 
     def build(self, backbone: Backbone, classes: int) -> Classifier:
         return Classifier(backbone, classes)
