@@ -10,6 +10,8 @@ from sklearn.metrics import adjusted_rand_score
 import finegrain
 from finegrain.methods import METHODS, mcd, udg
 from finegrain.models.outputs import Outputs
+from finegrain.planning.resolve import read_recipes
+from finegrain.runtime.errors import Faults
 from finegrain.scores import SCORES
 
 
@@ -84,6 +86,20 @@ def test_duq_starts_with_each_centroid_among_its_class():
     assert torch.equal(kernels.argmax(dim=1), labels)
 
 
+@pytest.mark.parametrize(
+    ("changes", "penalty"),
+    [
+        ({}, 0.5),
+        ({"init": {"extends": "quickstart/baseline"}}, 0),
+        ({"model": {"backbone": "resnet18"}}, 0),
+        ({"model": {"backbone": "resnet18", "head": {"name": "duq", "penalty": 0.5}}}, 0.5),
+    ],
+)
+def test_duq_leaves_its_penalty_out_on_a_trained_backbone_unless_asked(tmp_path, changes, penalty):
+    (file,) = read_recipes([tiny_recipe(tmp_path, method="duq", **changes)], None, {}, Faults())
+    assert file.recipe.model.head.penalty == penalty
+
+
 def test_a_score_that_ranks_backwards_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(SCORES, "_classes", dict(SCORES._classes))
 
@@ -102,3 +118,9 @@ def test_a_score_that_ranks_backwards_is_named(tmp_path, monkeypatch):
     recipe = tiny_recipe(tmp_path, hierarchy, scores=["knn", "backwards"], train={"epochs": 4, "lr": 5e-3})
     (warning,) = (text for text in finegrain.train(recipe, tmp_path / "run").warnings() if "ranks backwards" in text)
     assert warning.startswith("The score 'backwards' ranks backwards: it finds the tuning hold-outs less unusual")
+
+    # The validation images foresee nothing here, as too few of them are misclassified.
+    hierarchy |= {"holdout": {"maker": ["Moth"]}, "tuning": {}, "val_fraction": 0.03}
+    recipe = tiny_recipe(tmp_path, hierarchy, scores=["knn", "backwards"], train={"epochs": 4, "lr": 5e-3})
+    (warning,) = (text for text in finegrain.train(recipe, tmp_path / "bare").warnings() if "ranks backwards" in text)
+    assert warning.startswith("The score 'backwards' ranks backwards on the held-out classes")

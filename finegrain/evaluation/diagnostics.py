@@ -1,4 +1,4 @@
-"""What a run can tell of itself, with no test image: doubtful labels, and scores that rank backwards."""
+"""What a run can tell of itself: doubtful labels, and scores that rank backwards."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -44,14 +44,30 @@ def backwards_scores(run: Run, scorer: Scorer) -> Iterator[str]:
         is_right, what = val.predicted_lineage == val.lineage, "misclassified validation images"
         val, unknown = val[is_right], val[~is_right]
         names = [name for name in names if "catalogue" not in run.info["scores"][name]]  # Their names are known.
-    for name in names if min(len(val), len(unknown)) >= _ENOUGH else ():
-        auroc = detection_metrics(val[name], unknown[name])["auroc"]
-        noise = math.sqrt((1 / len(val) + 1 / len(unknown)) / 12)
-        if auroc < min(_BACKWARDS, 0.5 - 1.645 * noise):
-            yield (
-                f"The score '{name}' ranks backwards: it finds {what} less unusual than the other validation images "
-                f"(AUROC {auroc:.2f}). Do not rely on it with this model."
-            )
+    foreseen = _below_chance(val, unknown, names, 1.645)
+    for name, auroc in foreseen.items():
+        yield (
+            f"The score '{name}' ranks backwards: it finds {what} less unusual than the other validation images "
+            f"(AUROC {auroc:.2f}). Do not rely on it with this model."
+        )
+    # This only says in words what the results hold. Nothing is chosen by it.
+    test, held_out = run.scores[run.scores.set == "test"], run.scores[run.scores.role == "holdout"]
+    for name, auroc in _below_chance(
+        test, held_out, [n for n in score_names(run.scores) if n not in foreseen], 3
+    ).items():
+        yield (
+            f"The score '{name}' ranks backwards on the held-out classes (AUROC {auroc:.2f}). Report that as it is, "
+            "and choose among scores on tuning hold-outs alone."
+        )
+
+
+def _below_chance(known: pd.DataFrame, unknown: pd.DataFrame, names: Sequence[str], errors: float) -> dict[str, float]:
+    """The AUROCs that lie clearly under a half, and by more than so many standard errors."""
+    if min(len(known), len(unknown)) < _ENOUGH:
+        return {}
+    limit = min(_BACKWARDS, 0.5 - errors * math.sqrt((1 / len(known) + 1 / len(unknown)) / 12))
+    aurocs = {name: detection_metrics(known[name], unknown[name])["auroc"] for name in names}
+    return {name: auroc for name, auroc in aurocs.items() if auroc < limit}
 
 
 def misordered_classes(scorer: Scorer, order: Sequence[int]) -> list[str]:
