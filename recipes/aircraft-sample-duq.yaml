@@ -3,5 +3,5 @@
 version: 1
 hierarchy: aircraft-sample
 model: {backbone: resnet18, image_size: [48, 64]}
-train: {epochs: 12, precision: bf16}
+train: {epochs: 12}
 grid: {method: [baseline, duq]}

@@ -52,9 +52,8 @@ def backwards_scores(run: Run, scorer: Scorer) -> Iterator[str]:
         )
     # This only says in words what the results hold. Nothing is chosen by it.
     test, held_out = run.scores[run.scores.set == "test"], run.scores[run.scores.role == "holdout"]
-    for name, auroc in _below_chance(
-        test, held_out, [n for n in score_names(run.scores) if n not in foreseen], 3
-    ).items():
+    unforeseen = [name for name in score_names(run.scores) if name not in foreseen]
+    for name, auroc in _below_chance(test, held_out, unforeseen, 3).items():
         yield (
             f"The score '{name}' ranks backwards on the held-out classes (AUROC {auroc:.2f}). Report that as it is, "
             "and choose among scores on tuning hold-outs alone."
