@@ -16,6 +16,7 @@ from PIL import Image
 from stand_ins import tiny_backbones
 
 import finegrain
+from finegrain.compute.graphs import onnx_model, onnx_session, without_idle_masks
 from finegrain.detector import batches
 from finegrain.models.backbones.build import build_backbone
 from finegrain.models.backbones.int8 import HAS_GRAPH, quantised
@@ -173,6 +174,7 @@ def test_a_killed_predict_goes_on_where_it_was(folder, monkeypatch):
 @pytest.mark.parametrize("inference", ["bf16", "int8"])
 def test_cheap_arithmetic_stays_near_fp32_and_ignores_the_batch(folder, monkeypatch, inference):
     monkeypatch.setattr("finegrain.models.backbones.engines.has_bf16", lambda device: True)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     exact, cheap = (backbone_of(f"hf:{folder}/dinov2", inference=own) for own in ("fp32", inference))
     images = torch.rand(5, 3, 32, 32) * torch.tensor([1, 0.1, 1, 0.5, 0]).view(-1, 1, 1, 1)
     with torch.no_grad():
@@ -182,6 +184,24 @@ def test_cheap_arithmetic_stays_near_fp32_and_ignores_the_batch(folder, monkeypa
         if inference == "int8":  # Without onnxruntime, torch does the same sums.
             assert (quantised(exact.net)(exact.normalise(images)) - found).norm() < 0.2 * (found - expected).norm()
     assert cheap.digest() != exact.digest()
+
+
+@pytest.mark.parametrize("hidden", [None, "nothing", "a row"])
+def test_a_graph_loses_its_attention_mask_only_if_that_hides_nothing(hidden):
+    mask = None if hidden is None else torch.ones(4, 4, dtype=torch.bool)
+    if hidden == "a row":
+        mask[0], mask[1, 2] = False, False
+
+    class Attention(torch.nn.Module):
+        def forward(self, tokens):
+            return torch.nn.functional.scaled_dot_product_attention(tokens, tokens, tokens, mask)
+
+    tokens = torch.randn(1, 2, 4, 8)
+    graph = onnx_model(Attention(), tokens, "tokens", ["mixed"], None)
+    (before,) = onnx_session(graph.SerializeToString()).run(None, {"tokens": tokens.numpy()})
+    graph = without_idle_masks(graph)
+    assert np.array_equal(onnx_session(graph.SerializeToString()).run(None, {"tokens": tokens.numpy()})[0], before)
+    assert any(node.op_type in ("Add", "Where") for node in graph.graph.node) == (hidden == "a row")
 
 
 @pytest.mark.parametrize("base", ["best", "fast"] if HAS_GRAPH else ["best"])
