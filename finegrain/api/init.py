@@ -62,7 +62,7 @@ _BEST = """\
 #   finegrain run best.yaml --out out/first{draws}
 version: 1
 name: best
-# bases/fast is five times as quick, downloads 88 MB, and catches fewer.
+# bases/fast is four to six times as quick, downloads 88 MB, and catches fewer.
 extends: bases/best
 hierarchy: hierarchy.yaml
 """
