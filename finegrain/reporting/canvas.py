@@ -22,6 +22,7 @@ from finegrain.files.tables import write_csv
 from finegrain.reporting.study import Entry
 
 COLUMN, PAGE = 3.5, 7.0
+_NARROW = 5.5
 """A paper's widths, in inches."""
 GREY = "#6b6b6b"
 OVERLAID = 6
@@ -90,7 +91,7 @@ def paper_style(width: float | None) -> Iterator[None]:
 
 
 def is_narrow() -> bool:
-    return (_WIDTH.get() or PAGE) < 5.5
+    return (_WIDTH.get() or PAGE) < _NARROW
 
 
 def is_crowded(entries: Sequence[Entry]) -> bool:
@@ -131,7 +132,7 @@ def legend(figure: Figure, entries: Sequence[Entry], with_score: bool = True) ->
 
 def key(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
     """Below the panels, where it covers no data. The figure grows to hold it."""
-    labels = [short(label, 50 if figure.get_figwidth() < 5.5 else 56) for label in labels]
+    labels = [short(label, 50 if figure.get_figwidth() < _NARROW else 56) for label in labels]
     columns = max(1, min(len(labels), int(figure.get_figwidth() / (0.45 + 0.053 * max(map(len, labels))))))
     figure.set_figheight(figure.get_figheight() + 0.1 + 0.15 * -(-len(labels) // columns))
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1, handlelength=1.6)
@@ -154,7 +155,7 @@ def dodge(position: int, count: int, room: float = 0.6) -> float:
 
 
 def name_rows(axes: Axes, names: Sequence[str], limit: int = 44) -> None:
-    is_small = axes.figure.get_figwidth() < 5.5  # type: ignore[union-attr]
+    is_small = axes.figure.get_figwidth() < _NARROW  # type: ignore[union-attr]
     axes.set_yticks(range(len(names)), [short(name, 32 if is_small else limit) for name in names], size=8 - is_small)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
