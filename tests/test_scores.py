@@ -130,6 +130,16 @@ def test_mahalanobis_matches_the_worked_example():
     )
 
 
+@pytest.mark.parametrize("least", [1e-3, 1e-9, 1e-15, 0])
+def test_whitening_drops_only_the_directions_that_rounding_alone_fills(least):
+    from finegrain.scores.gaussian import whitening
+
+    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((6, 6)))[0]
+    covariance = turn * [5, 3, 2, 1, 0.5, least] @ turn.T
+    found = whitening(torch.tensor(covariance), 0, 0).numpy()
+    assert found @ found.T == pytest.approx(np.linalg.pinv(covariance, 1e-12), rel=1e-5)
+
+
 def test_default_shrinkage_and_discriminant_agree_with_scikit_learn(clusters):
     from sklearn.covariance import OAS, ShrunkCovariance
     from sklearn.discriminant_analysis import LinearDiscriminantAnalysis

@@ -1,6 +1,6 @@
 """How sure a name must be to reach a precision. Known subtrees are hidden in turn, and play the unknown."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from finegrain.detector.ancestors import DiscriminantAncestors, fit_level, nearest_node
-from finegrain.detector.calibration import hidden_in_turn, top_depth
+from finegrain.detector.calibration import top_depth
 from finegrain.scores.fit_data import FitData
 from finegrain.scores.gaussian import discriminant
 from finegrain.scores.hierarchical import node_numbers
@@ -25,18 +25,32 @@ _LEAST_NODES = 3
 _EVIDENCE = ["margin", "relative", "classes"]
 
 
-def calibrated_ancestors(
-    known: FitData, is_flagged: Callable[[FitData, Tensor], Tensor], precision: float
-) -> DiscriminantAncestors:
-    """`is_flagged` says which of some images a novel test would reject, if it were fitted on that part of the data."""
-    nodes, levels = node_numbers(known.classes), {}
-    depths = [depth for depth in range(1, nodes.shape[1]) if nodes[:, depth - 1].max() + 1 >= _LEAST_NODES]
-    if not depths or not (parts := list(_claims(known, nodes, depths, is_flagged))):
+def nameable_depths(nodes: Tensor) -> list[int]:
+    """Those above the classes that have enough nodes to hide one and still be unsure."""
+    return [depth for depth in range(1, nodes.shape[1]) if nodes[:, depth - 1].max() + 1 >= _LEAST_NODES]
+
+
+def claims_about(rest: FitData, rows: Tensor, hidden: int, nodes: Tensor) -> Iterator[pd.DataFrame]:
+    """What each level would call these stand-ins, whose nodes of depth `hidden` the `rest` lacks."""
+    own, leaves = nodes[rest.labels[rows]], discriminant(rest.moments, rest.is_balanced)
+    about = {"hidden": hidden, "row": rows.numpy(), "stand_in": rows.numpy() * nodes.shape[1] + hidden}
+    about["node"] = own[:, hidden - 1].numpy() * nodes.shape[1] + hidden
+    for depth in nameable_depths(nodes):
+        if state := fit_level(rest, nodes[:, depth - 1]):
+            below, evidence = nearest_node(rest.outputs.features[rows].double(), state, leaves)
+            is_right = (nodes[below, depth - 1] == own[:, depth - 1]).numpy()
+            yield pd.DataFrame(evidence.numpy(), columns=_EVIDENCE).assign(**about, depth=depth, is_right=is_right)
+
+
+def calibrated_ancestors(known: FitData, parts: Sequence[pd.DataFrame], precision: float) -> DiscriminantAncestors:
+    """`parts` are the claims about the stand-ins that the novel test rejects."""
+    if not parts:
         return DiscriminantAncestors({}, {})
+    nodes, levels = node_numbers(known.classes), {}
     claims = pd.concat(parts, ignore_index=True)
     flagged = claims.drop_duplicates(["hidden", "row"]).hidden.value_counts()
     claims["weight"] = np.where(claims.hidden == top_depth(known), _ORPHAN_WEIGHT, 1) / claims.hidden.map(flagged)
-    for depth in reversed(depths):
+    for depth in reversed(nameable_depths(nodes)):
         own = claims[claims.depth == depth]
         trust = _trust(own)
         own = own.assign(sureness=own[_EVIDENCE].to_numpy() @ trust).sort_values("sureness", ascending=False)
@@ -47,26 +61,6 @@ def calibrated_ancestors(
             }
             claims = claims[~claims.stand_in.isin(own.stand_in[:count])]
     return DiscriminantAncestors(levels, discriminant(known.moments, known.is_balanced) if levels else {})
-
-
-def _claims(
-    known: FitData, nodes: Tensor, depths: Sequence[int], is_flagged: Callable[[FitData, Tensor], Tensor]
-) -> Iterator[pd.DataFrame]:
-    """What each level would call each flagged stand-in."""
-    for hidden in range(1, nodes.shape[1] + 1):
-        for rest, rows in hidden_in_turn(known, hidden):
-            if len(rest.moments.present) < 2 or not len(rows := rows[is_flagged(rest, rows)]):
-                continue
-            own, leaves = nodes[known.labels[rows]], discriminant(rest.moments, known.is_balanced)
-            about = {"hidden": hidden, "row": rows.numpy(), "stand_in": rows.numpy() * nodes.shape[1] + hidden}
-            about["node"] = own[:, hidden - 1].numpy() * nodes.shape[1] + hidden
-            for depth in depths:
-                if state := fit_level(rest, nodes[:, depth - 1]):
-                    below, evidence = nearest_node(known.outputs.features[rows].double(), state, leaves)
-                    is_right = (nodes[below, depth - 1] == own[:, depth - 1]).numpy()
-                    yield pd.DataFrame(evidence.numpy(), columns=_EVIDENCE).assign(
-                        **about, depth=depth, is_right=is_right
-                    )
 
 
 def _trust(claims: pd.DataFrame) -> NDArray[np.float64]:

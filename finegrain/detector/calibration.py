@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from fractions import Fraction
 
 import torch
@@ -59,10 +59,9 @@ def hidden_in_turn(known: FitData, depth: int) -> Iterator[tuple[FitData, Tensor
             yield known.without(turns == turn), rows
 
 
-def distance_of_relatives(score: Score, known: FitData, top_branches: Iterable[tuple[FitData, Tensor]]) -> Tensor:
-    """How far an unknown relative may lie: each top branch is scored as if it had never been trained on."""
-    distances = [Fitted(score, score.fit(rest))(known.outputs.rows(rows)) for rest, rows in top_branches]
-    return torch.cat(distances).quantile(RELATIVES_ACCEPTED)
+def distances_of_relatives(score: Score, rest: FitData, rows: Tensor) -> Tensor:
+    """How far unknown relatives lie: images of top branches, scored as if those had never been trained on."""
+    return Fitted(score, score.fit(rest))(rest.outputs.rows(rows))
 
 
 def top_depth(known: FitData) -> int:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +10,15 @@ import torch
 from torch import Tensor
 
 from finegrain.compute.large_tensors import chunks
-from finegrain.detector.ancestor_calibration import calibrated_ancestors
-from finegrain.detector.ancestors import Ancestors, DiscriminantAncestors
-from finegrain.detector.calibration import distance_of_relatives, hidden_in_turn, thresholds, top_depth
+from finegrain.detector.ancestor_calibration import calibrated_ancestors, claims_about, nameable_depths
+from finegrain.detector.ancestors import Ancestors, PathAncestors
+from finegrain.detector.calibration import (
+    RELATIVES_ACCEPTED,
+    distances_of_relatives,
+    hidden_in_turn,
+    thresholds,
+    top_depth,
+)
 from finegrain.detector.groups import GroupCalibration
 from finegrain.detector.rule import Rule, Test
 from finegrain.detector.settings import DetectorSettings
@@ -23,6 +28,7 @@ from finegrain.scores.base import ModelScore, Score, head_logits
 from finegrain.scores.discriminant_head import discriminant_head, head_temperature
 from finegrain.scores.fit_data import FitData
 from finegrain.scores.fitted import Fitted
+from finegrain.scores.hierarchical import node_numbers
 
 CALIBRATION_IMAGES = 10_000
 """Beyond so many, a threshold gets no steadier, and a sample of the training images sets it."""
@@ -75,13 +81,34 @@ def out_of_fold_rule(known: FitData, novel: Fitted, foreign: Fitted, settings: D
         parts.append(HeldOut(fitted, outputs, known.labels[rows], groups[rows], scores, distances))
     if not parts:
         raise InputError("No class has two pictures of different objects, so no threshold can be set. Add pictures.")
-    rule = calibrated_rule(known, novel, foreign, parts, DiscriminantAncestors({}, {}), settings.accept)
+    threshold, _ = thresholds(_joined(parts, "novel"), _joined(parts, "foreign"), settings.accept)
+    relatives, claims = _stand_ins(known, novel.score, foreign.score, threshold, temperature)
+    ancestors = calibrated_ancestors(known, claims, settings.precision)
+    return _calibrated_rule(known, novel, foreign, parts, relatives, ancestors, settings.accept)
 
-    def is_flagged(rest: FitData, rows: Tensor) -> Tensor:
-        fitted, outputs = refit(novel.score, rest, rows, temperature)
-        return rule.novel.rejects(fitted(outputs))
 
-    return replace(rule, ancestors=calibrated_ancestors(known, is_flagged, settings.precision))
+def held_out_rule(known: FitData, foreign: Fitted, part: HeldOut, settings: DetectorSettings) -> Rule:
+    """For features that have learnt from the labels, so that only validation images can play fresh ones."""
+    relatives = [distances_of_relatives(foreign.score, *turn) for turn in hidden_in_turn(known, top_depth(known))]
+    ancestors = PathAncestors.fit(part.outputs, part.labels, known.classes, settings.sure)
+    return _calibrated_rule(known, part.fitted, foreign, [part], relatives, ancestors, settings.accept)
+
+
+def _stand_ins(
+    known: FitData, novel: Score, foreign: Score, threshold: Tensor, temperature: float
+) -> tuple[list[Tensor], list[pd.DataFrame]]:
+    """The foreign scores of hidden top branches, and the claims about all that is hidden and found novel."""
+    nodes, top = node_numbers(known.classes), top_depth(known)
+    can_name, relatives, claims = bool(nameable_depths(nodes)), [], list[pd.DataFrame]()
+    for hidden in range(top, nodes.shape[1] + 1) if can_name else [top]:
+        for rest, rows in hidden_in_turn(known, hidden):
+            if hidden == top:
+                relatives.append(distances_of_relatives(foreign, rest, rows))
+            if can_name and len(rest.moments.present) > 1:
+                fitted, outputs = refit(novel, rest, rows, temperature)
+                if len(flagged := rows[~(fitted(outputs) <= threshold)]):
+                    claims += claims_about(rest, flagged, hidden, nodes)
+    return relatives, claims
 
 
 def _by_half_folds(score: Score, known: FitData, rows: Tensor, temperature: float) -> Tensor:
@@ -94,14 +121,22 @@ def _by_half_folds(score: Score, known: FitData, rows: Tensor, temperature: floa
     return scores
 
 
-def calibrated_rule(
-    known: FitData, novel: Fitted, foreign: Fitted, parts: Sequence[HeldOut], ancestors: Ancestors, accept: float
+def _joined(parts: Sequence[HeldOut], name: str) -> Tensor:
+    return torch.cat([getattr(part, name) for part in parts])
+
+
+def _calibrated_rule(
+    known: FitData,
+    novel: Fitted,
+    foreign: Fitted,
+    parts: Sequence[HeldOut],
+    relatives: list[Tensor],
+    ancestors: Ancestors,
+    accept: float,
 ) -> Rule:
-    novel_scores, foreign_scores, groups = (
-        torch.cat([getattr(part, name) for part in parts]) for name in ("novel", "foreign", "groups")
-    )
+    novel_scores, foreign_scores, groups = (_joined(parts, name) for name in ("novel", "foreign", "groups"))
     novel_threshold, foreign_threshold = thresholds(novel_scores, foreign_scores, accept)
-    relatives = distance_of_relatives(foreign.score, known, hidden_in_turn(known, top_depth(known)))
+    foreign_threshold = foreign_threshold.maximum(torch.cat(relatives).quantile(RELATIVES_ACCEPTED))
     firsts = np.unique(groups.numpy(), return_index=True)[1]
     return Rule(
         known.classes,
@@ -111,7 +146,7 @@ def calibrated_rule(
             novel_scores.sort().values,
             novel_scores[firsts] if len(firsts) < len(groups) else None,
         ),
-        Test(foreign, foreign_threshold.maximum(relatives), foreign_scores.sort().values),
+        Test(foreign, foreign_threshold, foreign_scores.sort().values),
         ancestors,
         None if isinstance(novel.score, ModelScore) else GroupCalibration.fit(known, (part[:4] for part in parts)),
     )

@@ -64,13 +64,17 @@ class GroupCalibration:
         scale, real, made = spread_scale(known), [], []
         for fitted, outputs, labels, groups in parts:
             table = pd.DataFrame({"label": labels.numpy(), "group": groups.numpy()})
-            real.append(_measured(fitted, outputs, table.assign(pool=table.group), 2, scale))
+            own, pools = _pools(outputs, table.assign(pool=table.group), 2)
+            if len(pools):
+                real.append((fitted(pooled(own, pools)), worth(own.features, pools, scale)))
             apart = table.drop_duplicates("group")
             for size in _SIZES:
-                pools = apart.assign(pool=apart.groupby("label").cumcount() // size)
-                values, _ = _measured(fitted, outputs, pools, size, scale)
-                made.append((values, torch.full((len(values),), size)))
+                own, pools = _pools(outputs, apart.assign(pool=apart.groupby("label").cumcount() // size), size)
+                if len(pools):
+                    made.append((values := fitted(pooled(own, pools)), torch.full((len(values),), size)))
         chosen = real if sum(len(values) for values, _ in real) >= _ENOUGH else made
+        if not chosen:
+            return GroupCalibration(scale, {})
         values, worths = map(torch.cat, zip(*chosen, strict=True))
         found = {size: values[worths == size].sort().values for size in (1, *_SIZES)}
         return GroupCalibration(scale, {size: own for size, own in found.items() if len(own) >= _ENOUGH})
@@ -81,12 +85,8 @@ class GroupCalibration:
         return [max((size for size in self.scores if size <= own), default=0) for own in worths]
 
 
-def _measured(
-    fitted: Fitted, outputs: Outputs, table: pd.DataFrame, least: int, scale: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The score and the worth of each pool of one class that has at least so many pictures."""
+def _pools(outputs: Outputs, table: pd.DataFrame, least: int) -> tuple[Outputs, Tensor]:
+    """The pictures of each pool of one class that has at least so many, and the numbers of their pools."""
     table = table[table.groupby(["label", "pool"]).label.transform("size") >= least]
-    if table.empty:
-        return scale[:0], scale[:0].long()
-    own, pools = outputs.rows(table.index.tolist()), torch.tensor(table.groupby(["label", "pool"]).ngroup().to_numpy())
-    return fitted(pooled(own, pools)), worth(own.features, pools, scale)
+    rows = torch.tensor(table.index.to_numpy())
+    return outputs.rows(rows), torch.tensor(table.groupby(["label", "pool"]).ngroup().to_numpy())

@@ -6,8 +6,7 @@ from dataclasses import replace
 import pandas as pd
 import torch
 
-from finegrain.detector.ancestors import PathAncestors
-from finegrain.detector.estimator import HeldOut, calibrated_rule, out_of_fold_rule, refusal_of_folds
+from finegrain.detector.estimator import HeldOut, held_out_rule, out_of_fold_rule, refusal_of_folds
 from finegrain.detector.rule import Rule
 from finegrain.detector.settings import DetectorSettings
 from finegrain.evaluation.scorer import Scorer
@@ -57,8 +56,7 @@ def fit_rule(scorer: Scorer, settings: DetectorSettings, calibrates: pd.Series, 
         outputs, labels = scorer.outputs(calibrates), scorer.labels[calibrates.tolist()]
         values = (torch.tensor(scorer.values(fitted, calibrates)) for fitted in (novel, foreign))
         part = HeldOut(novel, outputs, labels, scorer.groups[calibrates.tolist()], *values)
-        ancestors = PathAncestors.fit(outputs, labels, known.classes, settings.sure)
-        rule = calibrated_rule(known, novel, foreign, [part], ancestors, settings.accept)
+        rule = held_out_rule(known, foreign, part, settings)
     names = catalogue_score([novel.score, *others])
     return replace(rule, names=scorer.fit(names)) if names else rule
 

@@ -42,13 +42,16 @@ def whitening(covariance: Tensor, count: int, shrinkage: float | None) -> Tensor
         shrinkage = min(1.0, float((power + size**2) / excess)) if excess > 0 else 1.0
     shrunk = (1 - shrinkage) * covariance
     shrunk.diagonal().add_(shrinkage * size)
-    if shrinkage > 1e-6:  # Many times as fast as the eigenvectors.
-        with one_blas_thread():
-            factor, failed = dpotrf(shrunk.numpy())
-            if not failed:
-                return torch.from_numpy(np.ascontiguousarray(dtrtri(factor)[0]))
+    rounding = width * 100 * torch.finfo(shrunk.dtype).eps
+    with one_blas_thread():  # Cholesky is many times as fast as the eigenvectors, and serves if no variance is nil.
+        factor, failed = dpotrf(shrunk.numpy())
+        if not failed:
+            inverse = torch.from_numpy(np.ascontiguousarray(dtrtri(factor)[0]))
+            # The product of the two traces bounds the condition number.
+            if shrinkage > 1e-6 or shrunk.trace() * inverse.square().sum() * rounding < 1:
+                return inverse
     variances, directions = torch.linalg.eigh(shrunk)
-    kept = variances > variances.max().clamp_min(0) * width * 100 * torch.finfo(variances.dtype).eps
+    kept = variances > variances.max().clamp_min(0) * rounding
     return directions[:, kept] / variances[kept].sqrt()
 
 
