@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -81,21 +82,22 @@ def out_of_fold_rule(known: FitData, novel: Fitted, foreign: Fitted, settings: D
         parts.append(HeldOut(fitted, outputs, known.labels[rows], groups[rows], scores, distances))
     if not parts:
         raise InputError("No class has two pictures of different objects, so no threshold can be set. Add pictures.")
-    threshold, _ = thresholds(_joined(parts, "novel"), _joined(parts, "foreign"), settings.accept)
-    relatives, claims = _stand_ins(known, novel.score, foreign.score, threshold, temperature)
+    novel_test, foreign_test = _tests(novel, foreign, parts, settings.accept)
+    relatives, claims = _stand_ins(known, novel_test, foreign.score, temperature)
     ancestors = calibrated_ancestors(known, claims, settings.precision)
-    return _calibrated_rule(known, novel, foreign, parts, relatives, ancestors, settings.accept)
+    return _rule(known, novel_test, foreign_test, parts, relatives, ancestors)
 
 
 def held_out_rule(known: FitData, foreign: Fitted, part: HeldOut, settings: DetectorSettings) -> Rule:
     """For features that have learnt from the labels, so that only validation images can play fresh ones."""
+    novel_test, foreign_test = _tests(part.fitted, foreign, [part], settings.accept)
     relatives = [distances_of_relatives(foreign.score, *turn) for turn in hidden_in_turn(known, top_depth(known))]
     ancestors = PathAncestors.fit(part.outputs, part.labels, known.classes, settings.sure)
-    return _calibrated_rule(known, part.fitted, foreign, [part], relatives, ancestors, settings.accept)
+    return _rule(known, novel_test, foreign_test, [part], relatives, ancestors)
 
 
 def _stand_ins(
-    known: FitData, novel: Score, foreign: Score, threshold: Tensor, temperature: float
+    known: FitData, novel: Test, foreign: Score, temperature: float
 ) -> tuple[list[Tensor], list[pd.DataFrame]]:
     """The foreign scores of hidden top branches, and the claims about all that is hidden and found novel."""
     nodes, top = node_numbers(known.classes), top_depth(known)
@@ -105,8 +107,8 @@ def _stand_ins(
             if hidden == top:
                 relatives.append(distances_of_relatives(foreign, rest, rows))
             if can_name and len(rest.moments.present) > 1:
-                fitted, outputs = refit(novel, rest, rows, temperature)
-                if len(flagged := rows[~(fitted(outputs) <= threshold)]):
+                fitted, outputs = refit(novel.fitted.score, rest, rows, temperature)
+                if len(flagged := rows[novel.rejects(fitted(outputs))]):
                     claims += claims_about(rest, flagged, hidden, nodes)
     return relatives, claims
 
@@ -121,35 +123,27 @@ def _by_half_folds(score: Score, known: FitData, rows: Tensor, temperature: floa
     return scores
 
 
-def _joined(parts: Sequence[HeldOut], name: str) -> Tensor:
-    return torch.cat([getattr(part, name) for part in parts])
-
-
-def _calibrated_rule(
-    known: FitData,
-    novel: Fitted,
-    foreign: Fitted,
-    parts: Sequence[HeldOut],
-    relatives: list[Tensor],
-    ancestors: Ancestors,
-    accept: float,
-) -> Rule:
-    novel_scores, foreign_scores, groups = (_joined(parts, name) for name in ("novel", "foreign", "groups"))
-    novel_threshold, foreign_threshold = thresholds(novel_scores, foreign_scores, accept)
-    foreign_threshold = foreign_threshold.maximum(torch.cat(relatives).quantile(RELATIVES_ACCEPTED))
-    firsts = np.unique(groups.numpy(), return_index=True)[1]
-    return Rule(
-        known.classes,
-        Test(
-            novel,
-            novel_threshold,
-            novel_scores.sort().values,
-            novel_scores[firsts] if len(firsts) < len(groups) else None,
-        ),
-        Test(foreign, foreign_threshold, foreign_scores.sort().values),
-        ancestors,
-        None if isinstance(novel.score, ModelScore) else GroupCalibration.fit(known, (part[:4] for part in parts)),
+def _tests(novel: Fitted, foreign: Fitted, parts: Sequence[HeldOut], accept: float) -> tuple[Test, Test]:
+    novel_scores, foreign_scores, groups = (
+        torch.cat([getattr(part, name) for part in parts]) for name in ("novel", "foreign", "groups")
     )
+    novel_threshold, foreign_threshold = thresholds(novel_scores, foreign_scores, accept)
+    firsts = np.unique(groups.numpy(), return_index=True)[1]
+    independent = novel_scores[firsts] if len(firsts) < len(groups) else None
+    return (
+        Test(novel, novel_threshold, novel_scores.sort().values, independent),
+        Test(foreign, foreign_threshold, foreign_scores.sort().values),
+    )
+
+
+def _rule(
+    known: FitData, novel: Test, foreign: Test, parts: Sequence[HeldOut], relatives: list[Tensor], ancestors: Ancestors
+) -> Rule:
+    """The foreign threshold rises until unknown relatives pass it."""
+    threshold = foreign.threshold.maximum(torch.cat(relatives).quantile(RELATIVES_ACCEPTED))
+    runs_model = isinstance(novel.fitted.score, ModelScore)
+    groups = None if runs_model else GroupCalibration.fit(known, (part[:4] for part in parts))
+    return Rule(known.classes, novel, replace(foreign, threshold=threshold), ancestors, groups)
 
 
 def out_of_fold_predictions(known: FitData) -> pd.DataFrame:

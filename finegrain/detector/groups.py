@@ -4,7 +4,7 @@ Frames of a burst are more alike than separate photographs, and so their mean is
 judged beside calibration groups that were worth as many independent pictures.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import pandas as pd
@@ -61,18 +61,14 @@ class GroupCalibration:
     @staticmethod
     def fit(known: FitData, parts: Iterable[tuple[Fitted, Outputs, Tensor, Tensor]]) -> "GroupCalibration":
         """Each part is a score, and the outputs, labels and groups of images that it was not fitted on."""
-        scale, real, made = spread_scale(known), [], []
-        for fitted, outputs, labels, groups in parts:
-            table = pd.DataFrame({"label": labels.numpy(), "group": groups.numpy()})
-            own, pools = _pools(outputs, table.assign(pool=table.group), 2)
-            if len(pools):
-                real.append((fitted(pooled(own, pools)), worth(own.features, pools, scale)))
-            apart = table.drop_duplicates("group")
-            for size in _SIZES:
-                own, pools = _pools(outputs, apart.assign(pool=apart.groupby("label").cumcount() // size), size)
-                if len(pools):
-                    made.append((values := fitted(pooled(own, pools)), torch.full((len(values),), size)))
-        chosen = real if sum(len(values) for values, _ in real) >= _ENOUGH else made
+        scale = spread_scale(known)
+        tables = [
+            (fitted, outputs, pd.DataFrame({"label": labels.numpy(), "group": groups.numpy()}))
+            for fitted, outputs, labels, groups in parts
+        ]
+        chosen = [scored for part in tables for scored in _real_groups(*part, scale)]
+        if sum(len(values) for values, _ in chosen) < _ENOUGH:
+            chosen = [scored for part in tables for scored in _made_groups(*part)]
         if not chosen:
             return GroupCalibration(scale, {})
         values, worths = map(torch.cat, zip(*chosen, strict=True))
@@ -83,6 +79,25 @@ class GroupCalibration:
         """For each group, the key of its scores; or 0 for those of single pictures, which are on the safe side."""
         worths = (worth(features, groups, self.scale) * (groups.bincount() > 1)).tolist()
         return [max((size for size in self.scores if size <= own), default=0) for own in worths]
+
+
+def _real_groups(
+    fitted: Fitted, outputs: Outputs, table: pd.DataFrame, scale: Tensor
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """The scores and worths of the groups that have several pictures."""
+    own, pools = _pools(outputs, table.assign(pool=table.group), 2)
+    if len(pools):
+        yield fitted(pooled(own, pools)), worth(own.features, pools, scale)
+
+
+def _made_groups(fitted: Fitted, outputs: Outputs, table: pd.DataFrame) -> Iterator[tuple[Tensor, Tensor]]:
+    """Those of groups made from different objects of one class, which are worth their size."""
+    apart = table.drop_duplicates("group")
+    for size in _SIZES:
+        own, pools = _pools(outputs, apart.assign(pool=apart.groupby("label").cumcount() // size), size)
+        if len(pools):
+            values = fitted(pooled(own, pools))
+            yield values, torch.full((len(values),), size)
 
 
 def _pools(outputs: Outputs, table: pd.DataFrame, least: int) -> tuple[Outputs, Tensor]:
