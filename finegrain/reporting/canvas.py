@@ -22,8 +22,8 @@ from finegrain.files.tables import write_csv
 from finegrain.reporting.study import Entry
 
 COLUMN, PAGE = 3.5, 7.0
-_NARROW = 5.5
 """A paper's widths, in inches."""
+_NARROW = 5.5
 GREY = "#6b6b6b"
 OVERLAID = 6
 _WIDTH: ContextVar[float | None] = ContextVar("width", default=None)
