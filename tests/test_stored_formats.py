@@ -1,16 +1,17 @@
-"""What format version 1 stored still opens. The fixtures are never made again."""
+"""What format versions 1 and 2 stored still opens. The fixtures are never made again."""
 
 import shutil
 
 import pandas as pd
 import pytest
 from builders import ROOT, same_weights, write
+from PIL import Image
 
 import finegrain
 from finegrain.reporting.sorting import sort_into_studies
 from finegrain.runs.run import Run
 
-V1 = ROOT / "tests/fixtures/v1"
+V1, V2 = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/v2"
 
 
 @pytest.fixture
@@ -82,3 +83,24 @@ def test_a_detector_that_transformers_4_wrote_gives_its_verdicts(model):
     found, expected = finegrain.predict(folder, V1 / "pictures"), pd.read_csv(folder / "verdicts.csv")
     assert found.verdict.tolist() == expected.verdict.tolist()
     assert found.discriminant.tolist() == pytest.approx(expected.discriminant.tolist(), rel=1e-3)
+
+
+def test_a_detector_of_format_2_keeps_its_verdicts_also_when_saved_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(V2, tmp_path / "v2"))
+    for detector in ("detector", finegrain.Detector.load("detector").save("again")):
+        for file, group_by in (("verdicts.csv", None), ("group-verdicts.csv", "^(L)")):
+            finegrain.predict(detector, "pictures", "new.csv", group_by=group_by)
+            pd.testing.assert_frame_equal(pd.read_csv("new.csv"), pd.read_csv(file), rtol=1e-3)
+    loaded = finegrain.Detector.load("again")
+    assert loaded.predict(Image.new("RGB", (16, 16), (60, 0, 200))).verdict[0] == "foreign"
+    assert len(loaded.add("pictures", [["New", "New 1", "New 1A"]] * 5).classes) == len(loaded.classes) + 1
+
+
+def test_a_run_of_format_2_is_found_trained_and_exports_its_verdicts(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(V2, tmp_path / "v2"))
+    monkeypatch.delattr("finegrain.execution.train_run.train_network")
+    run = finegrain.train("recipe.yaml", "run")
+    pd.testing.assert_frame_equal(pd.read_csv("run/metrics.csv"), pd.read_csv(V2 / "run/metrics.csv"))
+    assert run.optional("verdicts").verdict.equals(pd.read_parquet(V2 / "run/verdicts.parquet").verdict)
+    found = finegrain.predict(finegrain.export("run", "again"), "pictures")
+    assert found.novelty.tolist() == pytest.approx(pd.read_csv("verdicts.csv").novelty.tolist(), rel=1e-3)
