@@ -15,7 +15,6 @@ from timing import empty_cache, median_times, processor
 
 import finegrain
 from finegrain.compute.graphs import onnx_model, onnx_session
-from finegrain.detector.bundle import Bundle
 from finegrain.files.finding import find_pictures
 from finegrain.images.batches import as_input
 from finegrain.models.backbones.engines import fixed_copy
@@ -55,12 +54,13 @@ def bare_engines(ready: torch.Tensor) -> dict[str, Callable[[], object]]:
 
 
 def one_picture(folder: Path, files: list[Path]) -> str:
-    bundle = Bundle.load(folder)
-    detector, trunk = finegrain.Detector(bundle), bundle.network.frozen_trunk()
+    detector = finegrain.Detector.load(folder)
+    trunk = detector.bundle.embedder.network.frozen_trunk()
     rivals = {
         "call": lambda: list(map(detector.predict, files)),
         "parts": lambda: [
-            trunk.frozen_part(as_input(np.stack([bundle.reader.pixels(f)]), trunk.device)) for f in files
+            trunk.frozen_part(as_input(np.stack([detector.bundle.embedder.reader.pixels(f)]), trunk.device))
+            for f in files
         ],
     }
     call, parts = median_times(rivals, ROUNDS).values()

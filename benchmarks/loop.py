@@ -14,8 +14,8 @@ import torch
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 import finegrain
-from finegrain.detector.drift import drift_p
-from finegrain.detector.estimator import out_of_fold_predictions
+from finegrain.detector.fitting.out_of_fold import label_doubts
+from finegrain.discovery.drift import drift_p
 from finegrain.evaluation.outputs import SavedOutputs
 from finegrain.runs.run import OUTPUTS, Run
 from finegrain.scores.fit_data import FitData
@@ -58,7 +58,7 @@ def drift(detector: finegrain.Detector, features: np.ndarray, rows: pd.DataFrame
     table, rng = detector.predict(features[rows.index]), np.random.default_rng(0)
     values, calibration = (
         table.novelty.mask(table.verdict == "foreign", np.inf),
-        detector._bundle.rule.novel.calibration,
+        detector.bundle.rule.calibration.novel.calibration,
     )
     known, held = (values[(rows.set == "test").to_numpy() == side] for side in (True, False))
 
@@ -91,7 +91,8 @@ def swapped_labels(run: Run, features: np.ndarray) -> dict[str, float]:
     swapped = rng.choice(len(labels), round(0.05 * len(labels)), replace=False)
     labels[swapped] = (labels[swapped] + rng.integers(1, len(classes), len(swapped))) % len(classes)
     known = FitData.of(torch.tensor(features[is_train]), torch.tensor(labels), classes, is_balanced=True)
-    top = out_of_fold_predictions(known).doubt.nlargest(round(0.1 * len(labels))).index
+    doubts = label_doubts(known)
+    top = doubts["row"][doubts["doubt"].topk(round(0.1 * len(labels))).indices]
     return {"swapped labels in the top tenth": np.isin(swapped, top).mean()}
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from finegrain.api.evaluate import evaluate
     from finegrain.api.evaluate_model import evaluate_model
     from finegrain.api.export import export
+    from finegrain.api.fit import fit
     from finegrain.api.init import init
     from finegrain.api.list import list as list
     from finegrain.api.metrics import metrics
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from finegrain.api.schema import schema
     from finegrain.api.split import load_dataset, load_split, split
     from finegrain.api.train import train
-    from finegrain.detector.predictor import Detector
+    from finegrain.detector.detector import Detector
     from finegrain.methods import register_method
     from finegrain.methods.base import Method
     from finegrain.scores import register_score
@@ -39,7 +40,7 @@ _HOMES = {
     "methods.base": ["Method"],
     "scores": ["register_score"],
     "scores.base": ["Score"],
-    "detector.predictor": ["Detector"],
+    "detector.detector": ["Detector"],
     "sources": ["register_source"],
     "sources.base": ["FileSource", "Record"],
     "api.split": ["load_dataset", "load_split"],
@@ -49,7 +50,7 @@ _HOMES = {
 # `list` is public too, but a star import would hide Python's own.
 __all__ = [
     "Detector", "FileSource", "InputError", "Method", "Record", "RunError", "Score", "__version__", "add", "cache",
-    "check", "discover", "evaluate", "evaluate_model", "export", "init", "load_dataset", "load_split", "metrics",
+    "check", "discover", "evaluate", "evaluate_model", "export", "fit", "init", "load_dataset", "load_split", "metrics",
     "predict", "register_method", "register_score", "register_source", "report", "run", "schema", "split", "train",
 ]  # fmt: skip
 

@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT.parent / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real samples are not beside the checkout")
 
+TINY = {"model.backbone": "resnet_mini", "model.image_size": 16, "model.inference": "fp32"}
 OUTLIERS = {"kind": "silhouettes", "subject": "outliers", "per_class": 8}
 TREE = {"A": {"A1": ["a", "b"], "A2": ["c", "d"]}, "B": {"B1": ["e", "f"], "B2": ["g"]}, "C": {"C1": ["h"]}}
 LEAVES = [(top, mid, leaf) for top in TREE for mid in TREE[top] for leaf in TREE[top][mid]]
@@ -42,6 +43,16 @@ def picture(path=None, size=(48, 36), seed=None):
         path.parent.mkdir(parents=True, exist_ok=True)
         image.save(path)
     return image
+
+
+def coloured(folder, name, colour, count, spread=0):
+    """Noisy pictures of about one colour. `name` holds `{n}`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(zlib.crc32("/".join([*folder.parts[-2:], name]).encode()))
+    paths = [folder / name.format(n=number) for number in range(count)]
+    for path in paths:
+        Image.fromarray(rng.normal(rng.normal(colour, spread), 25, (16, 16, 3)).clip(0, 255).astype("uint8")).save(path)
+    return paths
 
 
 def photo_folder(root, leaves=LEAVES, count=10):

@@ -18,6 +18,7 @@ from stand_ins import tiny_backbones
 import finegrain
 from finegrain.compute.graphs import onnx_model, onnx_session, without_idle_masks
 from finegrain.detector import batches
+from finegrain.detector.embedder import Embedder
 from finegrain.models.backbones.build import build_backbone
 from finegrain.models.backbones.int8 import HAS_GRAPH, quantised
 from finegrain.models.settings import ModelSettings
@@ -154,16 +155,16 @@ def test_every_form_of_a_picture_gets_one_answer_from_any_thread(folder):
 
 
 def test_a_killed_predict_goes_on_where_it_was(folder, monkeypatch):
-    expected, seen, look = finegrain.predict(folder / "detector", folder / "new"), [], batches.look_at
+    expected, seen, embed = finegrain.predict(folder / "detector", folder / "new"), [], Embedder.embed
 
-    def dying(bundle, paths, *others):
+    def dying(embedder, paths, *others, **options):
         if len(seen) == 2:
             seen.append([])
             raise KeyboardInterrupt
         seen.append(paths)
-        return look(bundle, paths, *others)
+        return embed(embedder, paths, *others, **options)
 
-    monkeypatch.setattr(batches, "PART", 10), monkeypatch.setattr(batches, "look_at", dying)
+    monkeypatch.setattr(batches, "PART", 10), monkeypatch.setattr(Embedder, "embed", dying)
     with pytest.raises(KeyboardInterrupt):
         finegrain.predict(folder / "detector", folder / "new")
     pd.testing.assert_frame_equal(finegrain.predict(folder / "detector", folder / "new"), expected, rtol=1e-3)

@@ -8,11 +8,11 @@ import torch
 from builders import LEAVES, faults_of, tiny_recipe, write
 
 import finegrain
-from finegrain.detector import rule as rules
-from finegrain.detector.ancestors import PathAncestors
-from finegrain.detector.bundle import Bundle
-from finegrain.detector.calibration import rejections_allowed, shortage
-from finegrain.detector.predictor import Detector
+from finegrain import Detector
+from finegrain.detector.rule.ancestors import PathAncestors
+from finegrain.detector.rule.calibration import Calibration
+from finegrain.detector.rule.rule import Rule
+from finegrain.detector.rule.thresholds import Threshold, novel_limit, rejections_allowed, shortage
 from finegrain.evaluation.verdicts import validation_roles
 from finegrain.models.outputs import Outputs
 from finegrain.runs.verdicts import VERDICTS, verdict_table
@@ -31,7 +31,7 @@ def save_pictures(run, folder, step=7):
 def onnx_outputs(folder, pictures):
     import onnxruntime
 
-    reader = Bundle.load(folder).reader
+    reader = Detector.load(folder).bundle.embedder.reader
     images = np.stack([reader.pixels(path) for path in sorted(pictures.iterdir())])
     session = onnxruntime.InferenceSession(folder / "detector.onnx")
     outputs = session.run(None, {"images": images.transpose(0, 3, 1, 2).astype(np.float32) / 255})
@@ -73,16 +73,12 @@ def test_a_pruned_split_ensemble_exports_to_onnx(tmp_path):
 
 @pytest.mark.parametrize(("images", "accept"), [(39, 0.95), (200, 0.95), (60, 0.8)])
 def test_both_tests_together_accept_the_promised_share(images, accept):
-    from types import SimpleNamespace
-
-    from finegrain.detector.calibration import thresholds
-
     rng, shares = np.random.default_rng(0), []
     for _ in range(2000):
-        novel, foreign = thresholds(*torch.tensor(rng.random((2, images))), accept)
+        novel, foreign = novel_limit(torch.tensor(rng.random(images)), accept), rng.random(images).max()
         shares.append(float(novel * foreign))  # Independent uniform scores: the hardest case, and exact.
     assert accept - 0.003 <= np.mean(shares) <= accept + 0.02
-    test = rules.Test(SimpleNamespace(), torch.tensor(3.0), torch.tensor([1.0, 2, 2, 3]))
+    test = Threshold(torch.tensor(3.0), torch.tensor([1.0, 2, 2, 3]))
     assert test.p_values(torch.tensor([0.0, 2, 2.5, 9])).tolist() == [1, 0.8, 0.4, 0.2]
 
 
@@ -106,8 +102,10 @@ def test_images_that_chose_anything_do_not_calibrate(trained, tmp_path):
 
 
 def test_an_answer_stops_at_the_deepest_sure_ancestor():
-    limit = rules.Test(None, torch.tensor(1.0), torch.empty(0))
-    rule = rules.Rule(LEAVES, limit, limit, PathAncestors(node_numbers(LEAVES), torch.tensor([0.2, 0.2])))
+    limit = Threshold(torch.tensor(1.0), torch.empty(0))
+    rule = Rule(
+        LEAVES, None, None, Calibration(limit, limit), PathAncestors(node_numbers(LEAVES), torch.tensor([0.2, 0.2]))
+    )
     rows = [[0.5, 0.4, 0.05], [0.5, 0.4, 0.05], [0.5, 0.1, 0.35], [0.5, 0.1, 0.1], [0.5, 0.4, 0.05], [0.5, 0.4, 0.05]]
     logits = torch.tensor([[*row, 0, *[(1 - sum(row)) / 4] * 4] for row in rows]).log()
     novel, foreign = torch.tensor([1.0, 2, 2, 2, 0, torch.nan]), torch.tensor([1.0, 0, 0, 0, 2, 0])
@@ -143,5 +141,5 @@ def test_predict_names_bad_input_and_overwrites_nothing_else(trained, tmp_path):
     )
     assert pd.read_csv(tmp_path / "v.csv").error.count() == 1
     info = json.loads((detector / "detector.json").read_text())
-    write(detector / "detector.json", info | {"version": 3})
+    write(detector / "detector.json", info | {"version": 99})
     assert "Upgrade" in faults_of(finegrain.predict, detector, tmp_path / "pictures")

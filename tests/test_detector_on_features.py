@@ -8,7 +8,7 @@ from simulated import World
 from sklearn.metrics import adjusted_rand_score
 
 from finegrain import Detector
-from finegrain.detector.drift import drift_p
+from finegrain.discovery.drift import drift_p
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +136,7 @@ def test_discover_finds_the_new_classes_and_none_among_known_ones(fitted):
 
 
 def test_the_drift_test_keeps_its_level_and_counts_a_burst_once(fitted, monkeypatch):
-    monkeypatch.setattr("finegrain.detector.drift._PERMUTATIONS", 99)
+    monkeypatch.setattr("finegrain.discovery.drift._PERMUTATIONS", 99)
     rng = np.random.default_rng(0)
     assert np.mean([drift_p(rng.normal(size=80), rng.normal(size=size)) <= 0.05 for size in [20, 300] * 200]) <= 0.07
     world, detector = fitted

@@ -10,8 +10,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from finegrain.detector.estimator import out_of_fold_predictions
-from finegrain.detector.prohoc import ProHOC, node_masses
+from finegrain.detector.fitting.out_of_fold import label_doubts
+from finegrain.evaluation.prohoc import ProHOC, node_masses
 from finegrain.measures.hierarchical import balanced_metrics, compressed_paths
 from finegrain.models.outputs import Outputs
 from finegrain.scores import SCORES
@@ -83,7 +83,8 @@ def test_swapped_labels_lead_the_doubtful_list():
     known = known_of(World())
     swapped = torch.arange(0, len(known.labels), 20)
     known.labels[swapped] = (known.labels[swapped] + 1) % len(known.classes)
-    top = out_of_fold_predictions(known).doubt.nlargest(len(known.labels) // 10).index
+    doubts = label_doubts(known)
+    top = doubts["row"][doubts["doubt"].topk(len(known.labels) // 10).indices]
     assert np.isin(swapped, top).mean() > 0.9
 
 

@@ -19,6 +19,8 @@ def test_the_commands_keep_their_flags_and_each_has_a_function():
         name: {o for p in command.params for o in p.opts if o.startswith("--")} for name, command in commands.items()
     }
     assert flags == {
+        "fit": {"--out", "--levels", "--group", "--irrelevant", "--effort", "--accept", "--set", "--data"}
+        | {"--thumbnails", "--skip-broken", "--slurm"},
         "init": {"--out", "--levels"},
         "list": {"--copy"},
         "check": {"--data", "--set"},
@@ -53,6 +55,8 @@ def test_the_public_functions_and_classes_keep_their_names_and_arguments():
         "evaluate_model": "model split out *image_size= *resize= *mean= *std= *classes= *scores= *name= "
         "*data= *features=",
         "export": "run out *onnx= *novel= *accept= *data= *thumbnails=",
+        "fit": "source out *levels= *group= *irrelevant= *effort= *accept= *set= *data= *thumbnails= *skip_broken= "
+        "*slurm=",
         "init": "source out= *levels=",
         "list": "name= *copy=",
         "load_dataset": "split *image_size= *data=",

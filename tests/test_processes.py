@@ -39,6 +39,7 @@ import finegrain
 from finegrain.evaluation import outputs as saved
 from finegrain.api import run as running
 from finegrain.detector import batches
+from finegrain.detector.embedder import Embedder
 
 folder, seen, messages, outputs_of = Path(sys.argv[1]), [], [], saved.outputs_of
 
@@ -55,8 +56,8 @@ for recipes in ([folder / f"{name}.yaml" for name in sys.argv[2:]], folder / "se
         finegrain.run(recipes, folder / "two")
     except (finegrain.RunError, finegrain.InputError) as error:
         messages.append(str(error))
-batches.PART, look_at, judged = 4, batches.look_at, []
-batches.look_at = lambda bundle, paths, *others: judged.extend(map(str, paths)) or look_at(bundle, paths, *others)
+batches.PART, embed, judged = 4, Embedder.embed, []
+Embedder.embed = lambda self, paths, *others, **more: judged.extend(map(str, paths)) or embed(self, paths, *others)
 finegrain.predict(folder / "detector", folder / "new", folder / "verdicts.csv")
 told = {"seen": seen, "messages": messages, "judged": judged}
 (folder / f"rank{os.environ['RANK']}.json").write_text(json.dumps(told))

@@ -11,8 +11,7 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import finegrain
-from finegrain.detector.bundle import Bundle
-from finegrain.detector.review import write_review
+from finegrain.discovery.review.page import Reviewed, write_review
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = [pytest.mark.xdist_group("page"), pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")]
@@ -105,7 +104,11 @@ def test_a_page_of_5000_pictures_draws_only_some_at_a_time(folder, page, tmp_pat
     table = finegrain.predict(folder / "detector", paths[0]).iloc[[0] * 5000].reset_index(drop=True)
     table = table.assign(verdict="novel", cluster=pd.array([1] * 2500 + [None] * 2500, "Int64"))
     table.attrs = {"unknown_share": 1.0, "drift_p": 0.5}
-    write_review(tmp_path / "review", Bundle.load(folder / "detector"), table, paths)
+    detector = finegrain.Detector.load(folder / "detector")
+    thumbnail = detector.bundle.embedder.reader.thumbnail
+    write_review(
+        tmp_path / "review", Reviewed("", detector.levels, detector.classes, thumbnail, lambda _: []), table, paths
+    )
     page.goto((tmp_path / "review/index.html").as_uri())
     expect(page.locator(".pictures img")).to_have_count(120)
     page.locator(".pictures img").first.focus()

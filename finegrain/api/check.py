@@ -5,7 +5,7 @@ from pathlib import Path
 
 from finegrain.api.split import make_split
 from finegrain.config.overrides import Overrides
-from finegrain.detector.calibration import shortage
+from finegrain.detector.rule.thresholds import shortage
 from finegrain.evaluation.verdicts import calibration_images
 from finegrain.files.yaml import read_document
 from finegrain.planning.plan import summaries

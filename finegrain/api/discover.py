@@ -1,14 +1,14 @@
 """`discover`: proposed classes among new pictures, and a page to review them on."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from finegrain.detector.discovery import discovered
-from finegrain.detector.review import write_review
-from finegrain.execution.batches import groups_of, opened_batch, report_broken
+from finegrain.discovery.review.page import Reviewed, write_review
+from finegrain.execution.batches import opened_batch, report_broken
 from finegrain.files.folders import check_output
 from finegrain.runtime.errors import Faults
 from finegrain.runtime.locks import locked, using_cache
@@ -33,13 +33,14 @@ def discover(
     faults, folder = Faults(), Path(out)
     with faults.collect():
         check_output(folder, "summary")
-    with opened_batch(detector, images, banner, slurm, faults) as (bundle, batch):
+    with opened_batch(detector, images, banner, slurm, faults) as (loaded, batch):
         if batch is None:
             return pd.DataFrame()
-        pattern = group_by or bundle.about.get("group_pattern")
-        groups = groups_of(batch.paths, pattern) if pattern else None
-        table = discovered(bundle, batch.whole(bundle), groups)
+        table, bundle = loaded.discover(batch.whole(loaded), group_by=group_by), loaded.bundle
+        thumbnail = bundle.embedder.with_banner(banner).reader.thumbnail
+        examples_of = partial(bundle.thumbnails.of_class, examples=bundle.examples)
+        reviewed = Reviewed(bundle.info.key, loaded.levels, loaded.classes, thumbnail, examples_of)
         with locked(folder):
-            write_review(folder, bundle, table, batch.paths)
+            write_review(folder, reviewed, table, batch.paths)
     report_broken(batch, table.error.tolist(), f"The page of the others is in {out}. ", skip_broken)
     return table

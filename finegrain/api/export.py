@@ -7,15 +7,18 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from finegrain.config.lineage import Lineage
+import pandas as pd
+
+from finegrain.config.lineage import path_of
 from finegrain.config.settings import validate
-from finegrain.detector.bundle import Bundle
-from finegrain.detector.calibration import shortage
-from finegrain.detector.examples import Examples
-from finegrain.detector.onnx import write_onnx
-from finegrain.detector.reading import Reader
-from finegrain.detector.refitting import THUMBNAILS_PER_CLASS
+from finegrain.detector.embedder import Embedder, Reader
+from finegrain.detector.fitting.examples import Examples
+from finegrain.detector.fitting.fit import fit_detector
+from finegrain.detector.info import DetectorInfo, Event
 from finegrain.detector.settings import DetectorSettings
+from finegrain.detector.storage.bundle import Bundle
+from finegrain.detector.storage.thumbnails import PER_CLASS, Thumbnails
+from finegrain.detector.storage.writing import write_detector
 from finegrain.evaluation.evaluate_run import open_scorer
 from finegrain.evaluation.request import settings_in
 from finegrain.evaluation.scorer import score_faults
@@ -23,13 +26,14 @@ from finegrain.evaluation.verdicts import (
     calibration_images,
     calibration_share,
     detector_faults,
-    fit_rule,
+    run_scores,
     validation_roles,
 )
 from finegrain.execution.reopen import reopen, stored_recipe
 from finegrain.files.folders import check_output
 from finegrain.files.pictures import thumbnail
 from finegrain.files.yaml import Document, Place, parse_override
+from finegrain.images.store import image_keys
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.heads.linear import trunk_of
 from finegrain.models.network import Network
@@ -39,7 +43,6 @@ from finegrain.runtime.locks import locked, using_cache
 from finegrain.runtime.paths import PathLike
 from finegrain.runtime.plugins import plugins_of
 from finegrain.runtime.progress import log
-from finegrain.runtime.threads import in_threads
 from finegrain.splits.catalogue import find_catalogue
 from finegrain.splits.manifest import Split, read_picture
 from finegrain.splits.relocation import relocated
@@ -86,13 +89,17 @@ def _export(
             f"{run}: a detector names a class or its ancestor, and this run is multi-label. Export another."
         )
     changes: dict[str, Any] = {} if accept is None else {"accept": accept}
+    is_tuned = _is_tuned(recipe.dump())
+    if is_tuned and recipe.detector.uses_folds:
+        log.warning("%s: its init has seen every fold, so the validation images set the thresholds instead.", run)
+        changes["thresholds"] = "validation"
     if novel is not None:
         changes["novel"] = _as_evaluated(opened, novel)
     settings = validate(DetectorSettings, Document(recipe.detector.dump() | changes, {(): Place("export")}), faults)
     others = {score.name: score for score in request.known_scores()}
-    own = settings.novel.located(partial(find_catalogue, folders=[Path()], at="--novel")).linked(others)
-    settings = settings.model_copy(update={"novel": own})
-    faults.add(*detector_faults(settings, recipe.model, recipe.train, lambda _: "--novel"))
+    linked = settings.novel.located(partial(find_catalogue, folders=[Path()], at="--novel")).linked(others)
+    settings = settings.model_copy(update={"novel": linked})
+    faults.add(*detector_faults(settings, is_tuned, recipe.train, lambda _: "--novel"))
     if thumbnails and recipe.model.given_width:
         faults.add(f"--thumbnails: {run} was trained on embeddings, and has no pictures. Leave the flag out.")
     faults.add(*score_faults(settings.novel, scorer.capabilities, opened.split, "--novel"))
@@ -102,42 +109,58 @@ def _export(
 
     share = calibration_share(opened.split, settings, opened.info["chose_on_val"])
     selection, calibrates = validation_roles(opened.split, share)
-    if not (images := calibration_images(opened.split, settings, calibrates)):
+    if not calibration_images(opened.split, settings, calibrates):
         raise InputError(
             f"{run}: no validation image is left to set thresholds on. Raise val_fraction, and train again."
         )
-    if warning := shortage(images, settings.accept, settings.uses_folds):
-        log.warning("%s", warning)
     network, split, scorer = scorer.model.load(), opened.split, replace(scorer, selection=selection)
-    rule, source = fit_rule(scorer, settings, calibrates, list(others.values())), split.hierarchy.source
-    about = {
-        "key": opened.info["key"],
-        "name": opened.info["name"],
-        "levels": split.hierarchy.levels,
-        "accept": settings.accept,
-        "precision": settings.precision,
-        "calibration_images": len(rule.novel.calibration),
-        "trained_on_boxes": bool(split.manifest.box[split.manifest.set == "train"].notna().any()),
-        "group_pattern": source.dump().get("group_pattern"),
-        "transformers": version("transformers") if "hf:" in opened.info["backbone"] else None,
-        "plugins": plugins_of([recipe.method, settings.novel, settings.foreign]),
-        "warnings": [warning] if warning else [],
-    }
-    known, reader = scorer.known, Reader(recipe.model, source.banner, source.value_range)
-    assert known.groups is not None
-    examples = Examples(known.outputs.features, known.labels, known.groups, known.outputs.features[:0])
-    kept = _thumbnails(split) if thumbnails else {}
-    bundle = Bundle(network, recipe.method, reader, rule, about, examples if trunk_of(network) else None, kept)
+    source, train = split.hierarchy.source, split.manifest[split.manifest.set == "train"]
+    info = DetectorInfo(
+        key=opened.info["key"],
+        name=opened.info["name"],
+        levels=split.hierarchy.levels,
+        settings=settings,
+        trained_on_boxes=bool(train.box.notna().any()),
+        group_pattern=source.dump().get("group_pattern"),
+        transformers=version("transformers") if "hf:" in opened.info["backbone"] else None,
+        plugins=plugins_of([recipe.method, settings.novel, settings.foreign]),
+        history=[Event(action="export", summary=f"The run '{opened.info['name']}', with {len(train):,} pictures")],
+    )
+    hashes, examples = image_keys(train, split.sources), None
+    if trunk_of(network):
+        examples = Examples.of(
+            scorer.known.outputs.features, train.lineage, id=train.id, hash=hashes, group=train.group
+        )
+    reader = Reader(recipe.model, source.banner, source.value_range)
+    embedder = Embedder(network, reader, recipe.method, frozenset(hashes if is_tuned and examples else ()))
+    scores = run_scores(scorer, settings, calibrates, list(others.values()))
+    bundle, _ = fit_detector(embedder, examples, info, run=scores)
+    if thumbnails:
+        bundle = replace(
+            bundle, thumbnails=_thumbnails(split, bundle, dict(zip(hashes, train.itertuples(), strict=True)))
+        )
     if onnx:
         _without_bf16(network)
-    bundle.write(folder, lambda scratch: write_onnx(bundle, scratch) if onnx else None)
+    write_detector(bundle, folder, onnx)
     return folder
 
 
-def _thumbnails(split: Split) -> dict[Lineage, list[bytes]]:
-    rows = split.manifest[split.manifest.set == "train"].groupby("lineage").head(THUMBNAILS_PER_CLASS)
-    jpegs = in_threads(lambda row: thumbnail(read_picture(row, split.sources, None)), rows.itertuples())
-    return rows.assign(jpeg=list(jpegs)).groupby("lineage").jpeg.agg(list).to_dict()
+def _is_tuned(recipe: dict[str, Any]) -> bool:
+    """Of a stored recipe, which holds its inits whole."""
+    return recipe["model"].get("freeze") != "all" or bool(recipe.get("init") and _is_tuned(recipe["init"]))
+
+
+def _thumbnails(split: Split, bundle: Bundle, rows: dict[str, Any]) -> Thumbnails:
+    def draw(key: str) -> bytes:
+        return thumbnail(read_picture(rows[key], split.sources, None))
+
+    if bundle.examples:
+        return Thumbnails().renewed(bundle.examples, (row["hash"] for row in bundle.estimate.get("doubtful", [])), draw)
+    keys = pd.Series(list(rows)).groupby([path_of(row.lineage) for row in rows.values()]).head(PER_CLASS)
+    found = Thumbnails()
+    for key in keys:
+        found.by_class.setdefault(rows[key].lineage, []).append(draw(key))
+    return found
 
 
 def _without_bf16(network: Network) -> None:

@@ -13,11 +13,12 @@ from finegrain.files.folders import check_writable
 from finegrain.files.text import clean_name
 from finegrain.runtime.atomic import write_text
 from finegrain.runtime.errors import InputError
-from finegrain.runtime.paths import PathLike
+from finegrain.runtime.paths import PathLike, data_folder
 from finegrain.runtime.progress import log
-from finegrain.sources.folder import Folder
-from finegrain.sources.guessing import Guess, guess_columns
+from finegrain.sources.folder import Folder, folder_levels
+from finegrain.sources.guessing import announced, guess_columns
 from finegrain.sources.table import LabelTable
+from finegrain.splits.labelled import level_names
 from finegrain.splits.short_lineages import settled
 from finegrain.splits.tree import Tree
 
@@ -32,6 +33,8 @@ levels: {levels}{short}
 # `sample` draws at random. To choose yourself, list names instead: [{example}].
 # For the model that you finally ship, remove this block, so that it learns every class.
 holdout:{holdout}
+# Each of several draws holds out other classes, until all have had their turn.
+sampling: in_turn
 # Irrelevant pictures, to test whether they can be told from unknown classes.
 # true_ood:
 #   other: {{kind: folder, root: path/to/other/pictures}}
@@ -77,7 +80,7 @@ def init(source: PathLike, out: PathLike = ".", *, levels: str | Sequence[str] |
 
     `levels` names the label columns or the depths of the folders, from the top. Returns the first two files.
     """
-    names = [name.strip() for name in (levels.split(",") if isinstance(levels, str) else levels or []) if name.strip()]
+    names = level_names(levels)
     data, folder = Path(source).expanduser().resolve(), Path(out)
     files = folder / "hierarchy.yaml", folder / "recipe.yaml"
     check_writable(folder)
@@ -86,17 +89,18 @@ def init(source: PathLike, out: PathLike = ".", *, levels: str | Sequence[str] |
     if not data.exists():
         raise InputError(f"{source}: there is no such folder or table. Check the path.")
     root = data if data.is_dir() else data.parent
-    is_near = root.is_relative_to(folder.resolve()) and not os.environ.get("FINEGRAIN_DATA")
-    place = _quoted((root.relative_to(folder.resolve()) if is_near else root).as_posix())
+    place = _quoted(_relative_root(root, folder).as_posix())
     if data.is_dir():
-        levels, written = names or _folder_levels(data), f"{{kind: folder, root: {place}}}"
+        levels, written = (
+            names or folder_levels(data, Folder(root=data).records([])),
+            f"{{kind: folder, root: {place}}}",
+        )
         records = Folder(root=data).records(levels)
     else:
-        guess = _announced(guess_columns(data, names))
+        guess = announced(guess_columns(data, names))
         columns = ", ".join(f"{role}: {_quoted(header)}" for role, header in guess.columns.items())
-        written = (
-            f"{{kind: table, root: {place}, file: {_quoted(data.name)}{f', columns: {{{columns}}}' * bool(columns)}}}"
-        )
+        more = f", columns: {{{columns}}}" if columns else ""
+        written = f"{{kind: table, root: {place}, file: {_quoted(data.name)}{more}}}"
         levels, records = guess.levels, LabelTable(root=root, file=data, columns=guess.columns).records(guess.levels)
     if short := sum(not all(record.lineage) for record in records):
         log.warning("%d picture(s) lack a name at some level. See `short_lineages` in the hierarchy.", short)
@@ -110,7 +114,7 @@ def init(source: PathLike, out: PathLike = ".", *, levels: str | Sequence[str] |
     hierarchy = _HIERARCHY.format(
         name=_quoted(data.stem),
         source=written,
-        short=_SHORT * bool(short),
+        short=_SHORT if short else "",
         sizes=", ".join(f"{len(tree.at_depth(depth + 1))} at level {depth + 1}" for depth in range(len(levels))),
         rename=" Rename them as you like, here and below." if data.is_dir() else "",
         levels=f"[{', '.join(map(_quoted, levels))}]",
@@ -124,24 +128,16 @@ def init(source: PathLike, out: PathLike = ".", *, levels: str | Sequence[str] |
     return files
 
 
-def _announced(guess: Guess) -> Guess:
-    log.info("Levels, from the top: %s", ", ".join(guess.levels))
-    if guess.others:
-        log.info("These would fit too, and --levels chooses: %s", "; ".join(map(",".join, guess.others)))
-    for role, header in guess.columns.items():
-        log.info("The %s is in the column '%s'", role, header)
-    return guess
+def _relative_root(root: Path, folder: Path) -> Path:
+    """From where a hierarchy's paths start, so that it moves with its pictures."""
+    try:
+        return Path(os.path.relpath(root, data_folder(None, folder / "hierarchy.yaml")))
+    except ValueError:  # On Windows, another drive.
+        return root
 
 
 def _quoted(text: str) -> str:
-    return text if re.fullmatch(r"(?!null$)[A-Za-z/][\w./-]*", text) else json.dumps(text, ensure_ascii=False)
-
-
-def _folder_levels(root: Path) -> list[str]:
-    depth = max(len(record.lineage) for record in Folder(root=root).records([]))
-    if not depth:
-        raise InputError(f"{root}: its images are in no class folders. Sort them into some, or pass a table of labels.")
-    return [f"level{number}" for number in range(1, depth)] + ["class"]
+    return text if re.fullmatch(r"(?!null$)([A-Za-z/]|\.\./)[\w./-]*", text) else json.dumps(text, ensure_ascii=False)
 
 
 def _sample_sizes(tree: Tree) -> dict[str, int]:

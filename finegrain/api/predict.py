@@ -6,8 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from finegrain.detector.judging import group_verdicts, picture_verdicts
-from finegrain.execution.batches import groups_of, opened_batch, report_broken
+from finegrain.execution.batches import opened_batch, report_broken
 from finegrain.files.folders import check_writable
 from finegrain.files.tables import write_csv
 from finegrain.runtime.errors import Faults, InputError
@@ -35,18 +34,18 @@ def predict(
     with faults.collect():
         if out is not None:
             _check_table(Path(out))
-    with opened_batch(detector, images, banner, slurm, faults) as (bundle, batch):
+    with opened_batch(detector, images, banner, slurm, faults) as (loaded, batch):
         if batch is None:
             return pd.DataFrame()
         if group_by:
-            groups, seen = groups_of(batch.paths, group_by), batch.whole(bundle)
-            table, errors = group_verdicts(bundle, seen, groups, str(detector)), seen.errors
+            whole = batch.whole(loaded)
+            table, errors = loaded.predict(whole, group_by=group_by), whole.errors
         else:
-            table = pd.concat([picture_verdicts(bundle, seen) for seen in batch.parts(bundle)], ignore_index=True)
+            table = pd.concat(map(loaded.predict, batch.parts(loaded)), ignore_index=True)
             errors = table.error.tolist()
         if out is not None:
             write_csv(Path(out), table)
-    report_broken(batch, errors, f"The other verdicts are in {out}. " * (out is not None), skip_broken)
+    report_broken(batch, errors, "" if out is None else f"The other verdicts are in {out}. ", skip_broken)
     return table
 
 

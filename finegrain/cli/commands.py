@@ -36,6 +36,8 @@ GroupBy = Annotated[
 Slurm = Annotated[
     str | None, Option(metavar="KEY=VALUE,...", help="Send the work to Slurm, as in partition=gpu,gpus_per_node=1.")
 ]
+Levels = Annotated[str | None, Option(metavar="A,B,C", help="The label columns or level names, from the top.")]
+Accept = Annotated[float | None, Option(help="The share of known pictures to accept. [default: 0.95]")]
 Named = "A YAML file, or a name from `finegrain list`."
 
 
@@ -75,12 +77,53 @@ def _show(run: Any) -> None:
 
 
 @app.command()
+def fit(
+    source: Annotated[Path, Argument(help="Pictures in class folders, a table of labels, or a hierarchy file.")],
+    out: Annotated[Path, Option(metavar="DETECTOR", help="The detector's folder.")],
+    levels: Levels = None,
+    group: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="What names one object's pictures. With no table: folder, or a name pattern."),
+    ] = None,
+    irrelevant: Annotated[Path | None, Option(metavar="FOLDER", help="Junk, which is to be called foreign.")] = None,
+    effort: Annotated[
+        str, Option(metavar="quick|standard|thorough", help="One small backbone; a search; or a search and tuning.")
+    ] = "standard",
+    accept: Accept = None,
+    overrides: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Fix a recipe key, as in model.image_size=112.")
+    ] = None,
+    data: Data = None,
+    thumbnails: Annotated[bool, Option(help="Keep a few small pictures, for the card and for `discover`.")] = True,
+    skip_broken: Annotated[bool, Option("--skip-broken", help="Leave out missing and broken pictures.")] = False,
+    slurm: Slurm = None,
+) -> None:
+    """Make a detector from labelled pictures, and say how good it is."""
+    detector = finegrain.fit(
+        source,
+        out,
+        levels=levels,
+        group=group,
+        irrelevant=irrelevant,
+        effort=effort,
+        accept=accept,
+        set=overrides or [],
+        data=data,
+        thumbnails=thumbnails,
+        skip_broken=skip_broken,
+        slurm=slurm,
+    )
+    if is_main_process():
+        from finegrain.detector.card.sentences import in_sentences
+
+        print(*in_sentences(detector.estimate), f"The detector is in {out}. Read {out / 'card.html'}", sep="\n")
+
+
+@app.command()
 def init(
     source: Annotated[Path, Argument(metavar="FOLDER_OR_CSV", help="Images in class folders, or a table of labels.")],
     out: Annotated[Path, Option(help="The folder for the files.")] = Path(),
-    levels: Annotated[
-        str | None, Option(metavar="A,B,C", help="The label columns or level names, from the top.")
-    ] = None,
+    levels: Levels = None,
 ) -> None:
     """Write a commented hierarchy and recipe for your own data, and their schemas."""
     hierarchy, recipe = finegrain.init(source, out, levels=levels)

@@ -14,8 +14,6 @@ from functools import cache
 from typing import Any, TypeVar
 
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs, PartialState
-from accelerate.utils import parse_flag_from_env
 from torch import Tensor, nn
 from torch import distributed as dist
 
@@ -31,15 +29,25 @@ class SharedError(RunError):
     """Every process raises it at the same point, so they can go on to other work together."""
 
 
-def _state() -> PartialState:
-    # accelerate joins CPU processes only when it is told that there is no other device.
-    is_asked = parse_flag_from_env("ACCELERATE_USE_CPU") or os.environ.get("FINEGRAIN_DEVICE") == "cpu"
-    return PartialState(cpu=is_asked or not torch.accelerator.is_available())
+def _is_on_cpu() -> bool:
+    is_asked = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true", "yes", "on")
+    return is_asked or os.environ.get("FINEGRAIN_DEVICE") == "cpu" or not torch.accelerator.is_available()
+
+
+def _state() -> Any:
+    """Only for launched processes: accelerate is slow to import, and refuses some pairs of GPUs even when alone."""
+    from accelerate import PartialState
+
+    return PartialState(cpu=_is_on_cpu())  # It joins CPU processes only when it is told that there is no other device.
 
 
 def device() -> torch.device:
     asked = _asked_device.get() or os.environ.get("FINEGRAIN_DEVICE", "auto")
-    return _state().device if asked == "auto" or (launched() > 1 and asked != "cpu") else _usable(asked)
+    if launched() > 1 and asked != "cpu":
+        return _state().device
+    if asked == "auto":
+        return _usable("cpu" if _is_on_cpu() else str(torch.accelerator.current_accelerator()))
+    return _usable(asked)
 
 
 @cache
@@ -129,13 +137,17 @@ def in_parallel(module: nn.Module) -> nn.Module:
     """Under DistributedDataParallel, which averages the gradients while the backward pass still runs."""
     if size() == 1:
         return module
+    from accelerate import DistributedDataParallelKwargs
+
     # A method may leave parameters idle in a step. Batch norm is averaged apart.
     options = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
     return accelerator(kwargs_handlers=[options]).prepare_model(module, device_placement=False)
 
 
-def accelerator(**options: Any) -> Accelerator:
-    return Accelerator(cpu=_state().device.type == "cpu", mixed_precision="no", dynamo_backend="no", **options)
+def accelerator(**options: Any) -> Any:
+    from accelerate import Accelerator
+
+    return Accelerator(cpu=_is_on_cpu(), mixed_precision="no", dynamo_backend="no", **options)
 
 
 @torch.no_grad()

@@ -25,3 +25,7 @@ def tree_distance(first: Lineage, second: Lineage) -> int:
 def padded(node: Lineage, depth: int) -> Lineage:
     """A leaf that ends early repeats its name down to the last level."""
     return node + node[-1:] * (depth - len(node))
+
+
+def default_levels(depth: int) -> list[str]:
+    return [*(f"level{number}" for number in range(1, depth)), "class"]

@@ -1,1 +1,1 @@
-"""Thresholds, verdicts and the exported bundle."""
+"""A detector: making it, storing it, and its verdicts."""

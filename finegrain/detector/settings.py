@@ -24,6 +24,8 @@ class DetectorSettings(Settings):
     thresholds: Literal["validation", "out_of_fold"] = "validation"
     precision: Fraction = 0.8
     """With out-of-fold thresholds, the share of the named ancestors that must be right."""
+    by_class: bool | None = None
+    """Whether each class has a threshold of its own. By default it has after `fit` and `add`, and not in a run."""
     prohoc: bool = False
     """Whether ProHOC answers too, for the report to compare with."""
 

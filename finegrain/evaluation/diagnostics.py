@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_array
 
 from finegrain.config.lineage import path_of
-from finegrain.detector.estimator import out_of_fold_predictions
+from finegrain.detector.fitting.out_of_fold import label_doubts
 from finegrain.evaluation.scorer import Scorer
 from finegrain.measures.detection import detection_metrics
 from finegrain.runs.comparisons import score_names
@@ -24,7 +24,8 @@ _ENOUGH = 10
 
 def doubtful_labels(scorer: Scorer) -> pd.DataFrame:
     """Every training image, the most doubtful first. `doubt` is the log-odds of the likeliest other class."""
-    found, train = out_of_fold_predictions(scorer.known), scorer.split.manifest[scorer.split.manifest.set == "train"]
+    found = pd.DataFrame({name: column.numpy() for name, column in label_doubts(scorer.known).items()}).set_index("row")
+    train = scorer.split.manifest[scorer.split.manifest.set == "train"]
     rows, names = train.iloc[found.index], np.array(list(map(path_of, scorer.split.classes)), dtype=object)
     columns = {
         "id": rows.id.tolist(),

@@ -9,16 +9,17 @@ import torch
 
 from finegrain.compute import distributed
 from finegrain.compute.tensor_files import read_tensor_info
-from finegrain.detector.ancestors import DiscriminantAncestors
-from finegrain.detector.calibration import shortage
-from finegrain.detector.prohoc import ProHOC
+from finegrain.detector.fitting.rule import fit_rule
+from finegrain.detector.rule.ancestors import DiscriminantAncestors
+from finegrain.detector.rule.thresholds import shortage
 from finegrain.evaluation.diagnostics import backwards_scores, doubtful_labels
 from finegrain.evaluation.outputs import SavedOutputs
 from finegrain.evaluation.predictions import predictions
+from finegrain.evaluation.prohoc import ProHOC
 from finegrain.evaluation.request import Request, asked_of, score_of
 from finegrain.evaluation.scorer import Model, Scorer
 from finegrain.evaluation.shift import CorruptedTestSet
-from finegrain.evaluation.verdicts import calibration_images, calibration_share, fit_rule, validation_roles
+from finegrain.evaluation.verdicts import calibration_images, calibration_share, run_scores, validation_roles
 from finegrain.files.tables import read_frame_info, write_csv, write_frame
 from finegrain.files.yaml import write_document
 from finegrain.models.outputs import Outputs
@@ -29,13 +30,6 @@ from finegrain.runtime.hashing import digest
 from finegrain.runtime.progress import log
 from finegrain.scores.base import ModelScore, Score
 from finegrain.scores.class_names import catalogue_score
-
-_OWN_WARNINGS = ("The score '", "The detector ")
-"""How the warnings start that each evaluation makes anew."""
-
-
-def other_warnings(run: Run) -> list[str]:
-    return [warning for warning in run.info.get("warnings", []) if not warning.startswith(_OWN_WARNINGS)]
 
 
 def _weights_id(run: Run) -> str:
@@ -61,8 +55,8 @@ def open_scorer(run: Run, request: Request, model: Model | None) -> tuple[Scorer
     copies = CorruptedTestSet(split, request.shift, model.settings) if request.shift and model else None
     if model and saved.shift != (shift := request.shift.dump() if request.shift else None):
         saved = replace(saved, shifted=copies.outputs(model.load()) if copies else Outputs(), shift=shift)
-    twice = (request.detector.novel, request.detector.foreign) if request.detector else ()
-    scorer = Scorer(split, saved, roles_of(run, request)[0], model, copies, twice)
+    kept_scores = (request.detector.novel, request.detector.foreign) if request.detector else ()
+    scorer = Scorer(split, saved, roles_of(run, request)[0], model, copies, kept_scores)
     return scorer, saved is not stored
 
 
@@ -88,7 +82,8 @@ def _write(run: Run, request: Request, scorer: Scorer, is_new: bool) -> None:
     warnings += _write_verdicts(run, request, scorer, origin)
     if recipe := request.stored_recipe(list(failed)):
         write_document(run.folder / RECIPE, recipe)
-    run.update(finished=True, warnings=warnings, asked=request.digest(_weights_id(run), run.info["fingerprint"]))
+    asked = request.digest(_weights_id(run), run.info["fingerprint"])
+    run.update(finished=True, warnings=warnings, planning_warnings=request.warnings, asked=asked)
     for warning in run.warnings():
         log.warning("%s: %s", run.info["name"], warning)
 
@@ -156,12 +151,15 @@ def _write_verdicts(run: Run, request: Request, scorer: Scorer, origin: str) -> 
     origin, evaluated = digest(origin, settings.dump(), list(map(asked_of, used))), split.manifest.set != "train"
     stored = read_frame_info(run.folder / VERDICTS_FILE) or {}
     if images and stored.get("origin") != origin:
-        rule, outputs = fit_rule(scorer, settings, calibrates, others), scorer.outputs(evaluated)
-        novel, foreign = (torch.tensor(scorer.values(test.fitted, evaluated)) for test in (rule.novel, rule.foreign))
+        (rule, _), outputs = (
+            fit_rule(run_scores(scorer, settings, calibrates, others), settings),
+            scorer.outputs(evaluated),
+        )
+        novel, foreign = (torch.tensor(scorer.values(fitted, evaluated)) for fitted in (rule.novel, rule.foreign))
         table = run.scores[["id", "set"]][: outputs.count].assign(**rule.columns(outputs, novel, foreign))
         if settings.prohoc:
             table["prohoc"] = ProHOC.fit(scorer.known).answers(outputs.features)
-        stored = {"origin": origin, "calibration_images": len(rule.novel.calibration)}
+        stored = {"origin": origin, "calibration_images": len(rule.calibration.novel.calibration)}
         if isinstance(rule.ancestors, DiscriminantAncestors):
             stored |= {"precision": settings.precision, "named_depths": sorted(rule.ancestors.levels)}
         (run.folder / DOUBTFUL).unlink(missing_ok=True)

@@ -18,7 +18,7 @@ from finegrain.models.backbones.text_tower import TextTower
 from finegrain.models.heads.linear import trunk_of
 from finegrain.models.network import Network
 from finegrain.models.outputs import Outputs
-from finegrain.models.settings import ModelSettings
+from finegrain.models.settings import SHRINKAGE, ModelSettings
 from finegrain.runtime.hashing import shuffled
 from finegrain.runtime.progress import progress
 from finegrain.scores.base import ModelCapabilities, ModelScore, Score
@@ -43,7 +43,7 @@ class Scorer:
     model: Model | None
     """For the scores that run the network."""
     copies: CorruptedTestSet | None = None
-    twice: Sequence[Score] = ()
+    kept_scores: Sequence[Score] = ()
     """The scores that will be asked for again, whose fits and values are therefore kept."""
     _kept: list[tuple[Score, Fitted, Floats]] = field(default_factory=list, init=False)
 
@@ -70,6 +70,7 @@ class Scorer:
             self.groups[is_train.tolist()],
             self.saved.is_balanced,
             self._text_tower,
+            self.model.settings.shrinkage if self.model else SHRINKAGE,
         )
 
     def _text_tower(self) -> TextTower | None:
@@ -98,7 +99,7 @@ class Scorer:
             return fitted
         sides = self.selection, self.split.manifest.role == "tuning"
         fitted = tuned(score, self.known, lambda candidate: [self.values(candidate, rows) for rows in sides])
-        if score in self.twice:
+        if score in self.kept_scores:
             self._kept.append((score, fitted, self.values(fitted, self.split.manifest.set != "train")))
         return fitted
 

@@ -39,7 +39,10 @@ class CorruptedTestSet:
         originals, sizes = self._originals(), (self.settings.stored_size, self.settings.image_size)
         for kind, severity in self._kinds():
             yield Inputs(
-                corrupted_images(originals, self.split.sources, *sizes, kind, severity, self.settings.draft), sizes[1]
+                corrupted_images(
+                    originals, self.split.sources, *sizes, kind, severity, self.settings.draft, self.settings.framing
+                ),
+                sizes[1],
             )
 
     def outputs(self, network: Network) -> Outputs:

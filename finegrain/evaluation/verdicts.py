@@ -1,16 +1,15 @@
 """A run's detector: which images calibrate it, and its rule."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 import pandas as pd
 import torch
 
-from finegrain.detector.estimator import HeldOut, held_out_rule, out_of_fold_rule, refusal_of_folds
-from finegrain.detector.rule import Rule
+from finegrain.detector.fitting.out_of_fold import HeldOut, Judged, refusal_of_folds
+from finegrain.detector.fitting.rule import FittedScores
+from finegrain.detector.rule.rule import nearest_classes
 from finegrain.detector.settings import DetectorSettings
 from finegrain.evaluation.scorer import Scorer
-from finegrain.models.settings import ModelSettings
 from finegrain.scores.base import Score
 from finegrain.scores.class_names import catalogue_score
 from finegrain.sources.base import Record
@@ -47,27 +46,29 @@ def calibration_images(split: Split, settings: DetectorSettings, calibrates: pd.
     return int((split.manifest.set == "train").sum() if settings.uses_folds else calibrates.sum())
 
 
-def fit_rule(scorer: Scorer, settings: DetectorSettings, calibrates: pd.Series, others: Sequence[Score] = ()) -> Rule:
+def run_scores(
+    scorer: Scorer, settings: DetectorSettings, calibrates: pd.Series, others: Sequence[Score]
+) -> FittedScores:
     """A catalogue among the run's `others` scores lets the detector suggest names."""
     known, novel, foreign = scorer.known, scorer.fit(settings.novel), scorer.fit(settings.foreign)
-    if settings.uses_folds:
-        rule = out_of_fold_rule(known, novel, foreign, settings)
-    else:
-        outputs, labels = scorer.outputs(calibrates), scorer.labels[calibrates.tolist()]
-        values = (torch.tensor(scorer.values(fitted, calibrates)) for fitted in (novel, foreign))
-        part = HeldOut(novel, outputs, labels, scorer.groups[calibrates.tolist()], *values)
-        rule = held_out_rule(known, foreign, part, settings)
-    names = catalogue_score([novel.score, *others])
-    return replace(rule, names=scorer.fit(names)) if names else rule
+    validation, names = None, catalogue_score([novel.score, *others])
+    if not settings.uses_folds:
+        outputs, rows = scorer.outputs(calibrates), torch.tensor(calibrates.to_numpy().nonzero()[0])
+        novelty, distances = (torch.tensor(scorer.values(fitted, calibrates)) for fitted in (novel, foreign))
+        nearest = nearest_classes(outputs)
+        judged = Judged(rows, novelty, nearest, known.object_counts[nearest])
+        validation = HeldOut(novel, outputs, scorer.labels[rows], scorer.groups[rows], judged, distances)
+    return FittedScores(known, novel, foreign, scorer.fit(names) if names else None, validation)
 
 
 def detector_faults(
-    settings: DetectorSettings, model: ModelSettings, train: TrainSettings, at: Callable[[str], str]
+    settings: DetectorSettings, is_tuned: bool, train: TrainSettings, at: Callable[[str], str]
 ) -> Iterator[str]:
-    if settings.uses_folds and model.freeze != "all":
+    """`is_tuned`: whether the backbone has learnt from the training labels, in this run or in its init."""
+    if settings.uses_folds and is_tuned:
         yield (
-            f"{at('thresholds')}: out-of-fold thresholds and `precision` need model.freeze: all, as a tuned backbone "
-            "has seen every fold. Set detector.thresholds to validation."
+            f"{at('thresholds')}: out-of-fold thresholds and `precision` need model.freeze: all, here and in any "
+            "init, as a tuned backbone has seen every fold. Set detector.thresholds to validation."
         )
     elif settings.uses_folds and (reason := refusal_of_folds(settings.novel, train.optimizer == "lda")):
         yield f"{at('novel')}: {reason}. Choose a feature distance, or set detector.thresholds to validation."

@@ -1,7 +1,6 @@
 """What `predict` and `discover` share: finding the pictures, and dividing them among processes or jobs."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,15 +9,13 @@ from typing import Any
 
 from finegrain.compute import distributed
 from finegrain.detector.batches import PART, FileBatch
-from finegrain.detector.bundle import Bundle
-from finegrain.execution.slurm import slurm_options, slurm_runner
+from finegrain.detector.detector import Detector
+from finegrain.execution.slurm import JOBS, slurm_options, slurm_runner
 from finegrain.files.finding import find_pictures
 from finegrain.runtime.errors import Faults, InputError, RunError
 from finegrain.runtime.launch import is_main_process
 from finegrain.runtime.paths import PathLike, cache_folder, several
 from finegrain.runtime.progress import log
-
-_JOBS = 8
 
 
 @contextmanager
@@ -28,7 +25,7 @@ def opened_batch(
     banner: int | None,
     slurm: str | Mapping[str, Any] | None,
     faults: Faults,
-) -> Iterator[tuple[Bundle, FileBatch | None]]:
+) -> Iterator[tuple[Detector, FileBatch | None]]:
     """Of a launcher's processes, the main one alone gets the batch, once the others have done their shares."""
     paths = []
     for given in map(Path, several(images)):
@@ -38,25 +35,23 @@ def opened_batch(
             faults.add(f"{given}: there is no image here. Name image files, or folders that hold some.")
     batch = FileBatch(Path(detector), paths, banner)
     with faults.collect():
-        bundle = batch.load()
-        if bundle.reader.model.given_width:
+        loaded = Detector.load(detector)
+        if not loaded.bundle.embedder.reads_pictures:
             faults.add(f"{detector}: it was fitted on embeddings. In Python, pass those to Detector.load(...).predict.")
     faults.raise_any()
     if not paths:
         raise InputError("Name at least one image, or a folder of images.")
-    if bundle.about.get("trained_on_boxes"):
-        log.warning("%s learnt from objects cropped to their boxes. Give it crops like those.", detector)
     if slurm is not None:
         options = slurm_options(slurm)
-        jobs = min(int(options.pop("jobs", _JOBS)), math.ceil(len(paths) / PART))
+        jobs = min(int(options.pop("jobs", JOBS)), math.ceil(len(paths) / PART))
         shares = [_Share(batch, job, jobs) for job in range(jobs)]
         if failed := list(filter(None, slurm_runner(options, cache_folder("batches") / "slurm")(shares))):
             raise RunError(f"A part of the pictures was not judged: {failed[0]}")
     elif distributed.launched() > 1:
         with distributed.working_together():
-            batch.work(bundle, distributed.rank(), distributed.size())
+            batch.work(loaded, distributed.rank(), distributed.size())
             distributed.on_main_process(lambda: None)
-    yield bundle, batch if is_main_process() else None
+    yield loaded, batch if is_main_process() else None
     if is_main_process():
         batch.forget()
 
@@ -70,18 +65,7 @@ class _Share:
     def __call__(self) -> None:
         with distributed.working_together():
             size = distributed.size()
-            self.batch.work(self.batch.load(), self.job * size + distributed.rank(), self.jobs * size)
-
-
-def groups_of(paths: Sequence[Path], group_by: str) -> list[str]:
-    """`folder`, or a pattern whose first bracket or whole match names the group. A file that it misses is alone."""
-    if group_by == "folder":
-        return [str(path.parent) for path in paths]
-    try:
-        matches = [re.search(group_by, path.name) for path in paths]
-    except re.error as error:
-        raise InputError(f"--group-by {group_by}: {error}. Write `folder`, or a regular expression.") from error
-    return [(match[min(1, match.re.groups)] or "") if match else "" for match in matches]
+            self.batch.work(Detector.load(self.batch.folder), self.job * size + distributed.rank(), self.jobs * size)
 
 
 def report_broken(batch: FileBatch, errors: Sequence[str], written: str, skip: bool) -> None:

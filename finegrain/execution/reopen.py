@@ -7,7 +7,6 @@ from typing import Any
 from ruamel.yaml.error import YAMLError
 
 from finegrain.config.settings import validate
-from finegrain.evaluation.evaluate_run import other_warnings
 from finegrain.evaluation.request import Request, columns, score_of, stored_columns
 from finegrain.evaluation.scorer import Model
 from finegrain.files.yaml import read_back, read_document
@@ -54,7 +53,6 @@ def reopen(run: Run) -> tuple[Request, Model | None]:
         run.require(WEIGHTS)
         return load_network(run.folder, recipe.model, recipe.method, split.classes, split.is_multi_label)
 
-    request = Request(
-        scores | columns(failed), recipe.detector, recipe.shift, read_back(run.folder / RECIPE), other_warnings(run)
-    )
+    warnings = run.info.get("planning_warnings", [])
+    request = Request(scores | columns(failed), recipe.detector, recipe.shift, read_back(run.folder / RECIPE), warnings)
     return request, Model(load, recipe.model)

@@ -4,14 +4,13 @@ import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from finegrain.compute import distributed
 from finegrain.compute.tensor_files import read_tensor_info
 from finegrain.files.folders import check_output, check_writable, read_info
 from finegrain.files.yaml import write_document
 from finegrain.planning.plan import Plan
-from finegrain.runs.info import RunInfo
 from finegrain.runs.run import RECIPE, WEIGHTS, Run
 from finegrain.runtime.atomic import sweep
 from finegrain.runtime.errors import InputError, running_short
@@ -33,7 +32,7 @@ def working_on(plan: Plan, folder: Path) -> Iterator[Run]:
                 f"{folder}: the processes see different folders or different images. Put the data, --out and "
                 "FINEGRAIN_CACHE on a file system that all of them share."
             )
-        run = Run(folder, cast(RunInfo, read_info(folder, "run")))
+        run = Run.read(folder)
         run.split = plan.split
         yield run
 

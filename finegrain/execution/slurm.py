@@ -18,6 +18,8 @@ from finegrain.runtime.progress import log
 _COMMON = ("name", "timeout_min", "mem_gb", "nodes", "cpus_per_task", "gpus_per_node", "tasks_per_node")
 _DEFAULTS = {"name": "finegrain", "timeout_min": 720, "cpus_per_task": 4}
 _REQUEUES = 100
+JOBS = 8
+"""Pictures are divided among so many, unless `jobs` says otherwise."""
 
 Work = Callable[[], str | None]
 """Returns why it failed, if it did."""

@@ -116,7 +116,7 @@ def _store(plan: Plan, run: Run, network: Network, state: Checkpoint) -> None:
         "history": state.history,
         "run": about | environment(),
     }
-    save_network(run.folder, network, training)
+    save_network(run.folder, network, training, without_published=plan.recipe.model.pretrained and not plan.init)
 
 
 def _describe_training(plan: Plan, run: Run) -> None:

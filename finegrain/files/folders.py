@@ -9,7 +9,7 @@ from finegrain.runtime.atomic import PARTIAL, write_json
 from finegrain.runtime.errors import InputError
 
 Kind = Literal["split", "run", "report", "detector", "summary"]
-FORMAT_VERSIONS: dict[Kind, int] = {"split": 1, "run": 2, "report": 1, "detector": 2, "summary": 1}
+FORMAT_VERSIONS: dict[Kind, int] = {"split": 1, "run": 3, "report": 1, "detector": 3, "summary": 1}
 
 
 def holds(folder: Path, kind: Kind) -> bool:

@@ -2,15 +2,18 @@
 
 import io
 import math
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from finegrain.files.framing import SQUEEZED, Framing, framed
 from finegrain.runtime.errors import InputError, needs_extra
 
 Box = tuple[int, int, int, int]
@@ -41,6 +44,7 @@ def decode(
     banner: int = 0,
     draft: bool = True,
     value_range: ValueRange | None = None,
+    framing: Framing = SQUEEZED,
 ) -> NDArray[np.uint8]:
     """The picture, less `banner` rows at its foot, cropped to `box` and resized: height x width x 3."""
     with _as_picture_error():
@@ -54,16 +58,17 @@ def decode(
         # A JPEG decodes much faster at 1/2, 1/4 or 1/8 of its size.
         share = min(1.0, max(size[0] / (bottom - top), size[1] / (right - left)))
         least = (math.ceil(image.width * share), math.ceil(image.height * share))
-        drafted = draft and isinstance(picture, bytes) and image.draft(None, least)
+        drafted = draft and framing == SQUEEZED and isinstance(picture, bytes) and image.draft(None, least)
         scale = drafted[1][2] / stored_width if drafted else 1.0
         image = _stretched(deep, *value_range) if deep is not None and value_range else _to_rgb(image)
         image = image if turn is None else image.transpose(Image.Transpose(turn))
-    if not (box or banner):  # A drafted picture may end part-way through its last pixel.
+    if not (box or banner) and framing == SQUEEZED:  # A drafted picture may end part-way through its last pixel.
         whole = (0, 0, min(right * scale, image.width), min(bottom * scale, image.height))
         return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR, whole))
     # Cropping first keeps the resampling filter from reaching into the banner.
     x, y = math.floor(left * scale), math.floor(top * scale)
     image = image.crop((x, y, max(x + 1, math.floor(right * scale)), max(y + 1, math.floor(bottom * scale))))
+    image = image if framing == SQUEEZED else framed(image, size, framing)
     return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
 
 
@@ -120,12 +125,28 @@ def _deep_values(image: Image.Image, content: bytes | Image.Image) -> NDArray[An
     """The values of a picture that has more than 8 bits to each."""
     if image.mode.startswith("I") or image.mode == "F":
         return np.asarray(image)
-    if isinstance(content, bytes) and image.format in ("PNG", "TIFF") and ";16" in str(getattr(image, "tile", "")):
-        import cv2  # Of 16-bit colours, Pillow keeps the high byte alone.
+    if image.format not in ("PNG", "TIFF", "PPM"):
+        return None
+    encoded = content if isinstance(content, bytes) else file_content(content)
+    if not encoded or not _has_deep_colours(_open(encoded)):
+        return None
+    import cv2  # Of 16-bit colours, Pillow keeps the high byte alone.
 
-        values = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
-        return values if values is None or values.ndim == 2 else values[:, :, 2::-1]
-    return None
+    values = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED)
+    return values if values is None or values.ndim == 2 else values[:, :, 2::-1]
+
+
+def _has_deep_colours(image: Any) -> bool:
+    decoder, _, _, arguments = image.tile[0]
+    return arguments[-1] > 255 if decoder.startswith("ppm") else ";16" in str(arguments)
+
+
+def file_content(image: Any) -> bytes | None:
+    """What an image was opened from, if that can still be read."""
+    if stream := getattr(image, "fp", None):
+        stream.seek(0)
+        return stream.read()
+    return Path(image.filename).read_bytes() if os.path.isfile(image.filename) else None
 
 
 def _stretched(values: NDArray[Any], low: float, high: float) -> Image.Image:

@@ -222,7 +222,14 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
         return f"'{cell}" if is_formula else cell
 
     guarded = frame.astype(object).map(guard).rename(columns=guard)
-    write_text(path, guarded.to_csv(index=False, lineterminator="\n"))
+    # The writer quotes only the characters of its own line ending, and a bare carriage return would end a row too.
+    guarded.to_csv(lines := _UnixLines(), index=False, lineterminator="\r\n")
+    write_text(path, lines.getvalue())
+
+
+class _UnixLines(io.StringIO):
+    def write(self, row: str) -> int:
+        return super().write(row.removesuffix("\r\n") + "\n")
 
 
 def unguarded(cell: str) -> str:

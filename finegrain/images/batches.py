@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -16,7 +16,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from finegrain.files.rows import Rows
-from finegrain.images.augment import Augmenter
+
+if TYPE_CHECKING:  # albumentations is slow to import, and a detector needs none of it.
+    from finegrain.images.augment import Augmenter
 
 _KNOWN, _OUTLIERS = 0, 1
 
@@ -69,7 +71,7 @@ class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor, float, list[int]]]):
     """Makes a batch's targets of its labels. Those of all the images would be too large with many classes."""
     outliers: Rows | None
     outliers_per_image: float
-    augment: Augmenter | None
+    augment: "Augmenter | None"
     batch_size: int
     streams: int
     seed: int

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from finegrain.config.settings import Settings, as_list
 from finegrain.files.array_cache import cached_rows
+from finegrain.files.framing import SQUEEZED, Framing
 from finegrain.files.pictures import Size
 from finegrain.files.rows import Rows
 from finegrain.images.augment import Augmenter
@@ -72,15 +73,16 @@ def corrupted_images(
     kind: str,
     severity: int,
     draft: bool = True,
+    framing: Framing = SQUEEZED,
 ) -> Rows:
     """The model's inputs, corrupted. An image's copy is the same in every run."""
     keys, step = image_keys(images, sources), corruption_step(kind, severity, size)
-    clean, corrupt = stored_images(images, sources, stored, draft), Augmenter([step | {"p": 1}], size)
+    clean, corrupt = stored_images(images, sources, stored, draft, framing), Augmenter([step | {"p": 1}], size)
 
     def compute(positions: list[int]) -> Iterator[NDArray[np.uint8]]:
         return (
             corrupt(centre_crop(clean[position], size).copy(), (int(keys[position], 16),)) for position in positions
         )
 
-    folder = cache_folder("corrupted") / digest(step, stored, size, *["exact"] * (not draft))
+    folder = cache_folder("corrupted") / digest(step, stored, size, draft, framing)
     return cached_rows(folder, keys, (*size, 3), np.uint8, compute, f"Adding {kind}")

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from finegrain.files.array_cache import cached_rows
+from finegrain.files.framing import SQUEEZED, Framing
 from finegrain.files.pictures import Size
 from finegrain.files.rows import Rows
 from finegrain.runtime.hashing import digest
@@ -23,14 +24,16 @@ def image_keys(images: pd.DataFrame, sources: Mapping[str, Source]) -> list[str]
     return [digest(content, box, sources[origin].banner) for content, box, origin in rows]
 
 
-def stored_images(images: pd.DataFrame, sources: Mapping[str, Source], size: Size, draft: bool = True) -> Rows:
+def stored_images(
+    images: pd.DataFrame, sources: Mapping[str, Source], size: Size, draft: bool = True, framing: Framing = SQUEEZED
+) -> Rows:
     """The pixels of manifest rows, as height x width x 3 bytes each."""
     rows: list[Any] = list(images[["origin", "path", "box", "digest"]].itertuples())
 
     def compute(positions: list[int]) -> Iterator[NDArray[np.uint8]]:
-        return in_threads(lambda position: read_picture(rows[position], sources, size, draft), positions)
+        return in_threads(lambda position: read_picture(rows[position], sources, size, draft, framing), positions)
 
-    folder = cache_folder("images") / f"{size[0]}x{size[1]}-{'draft' if draft else 'exact'}"
+    folder = cache_folder("images") / f"{size[0]}x{size[1]}-{'draft' if draft else 'exact'}{framing.name}"
     return cached_rows(folder, image_keys(images, sources), (*size, 3), np.uint8, compute, "Decoding images")
 
 

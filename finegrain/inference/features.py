@@ -49,8 +49,7 @@ def _cached(trunk: Backbone, images: pd.DataFrame, sources: Mapping[str, Source]
             yield from features
         trunk.train(was_training)
 
-    sizes = "-".join(f"{height}x{width}" for height, width in (settings.stored_size, settings.image_size))
-    folder = cache_folder("features") / f"{trunk.digest()}-{sizes}{'' if settings.draft else '-exact'}"
+    folder = cache_folder("features") / f"{trunk.digest()}-{settings.input_name}"
     width, doing = (trunk.stem or trunk).width, f"Running {settings.backbone}"
     return cached_rows(folder, image_keys(images, sources), (width,), np.float32, compute, doing, _SHARD_ROWS)
 

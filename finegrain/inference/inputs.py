@@ -43,4 +43,5 @@ def batch_size_for(size: Size, device: torch.device) -> int:
 
 
 def pixel_inputs(images: pd.DataFrame, sources: Mapping[str, Source], settings: BackboneSettings) -> Inputs:
-    return Inputs(stored_images(images, sources, settings.stored_size, settings.draft), settings.image_size)
+    rows = stored_images(images, sources, settings.stored_size, settings.draft, settings.framing)
+    return Inputs(rows, settings.image_size)

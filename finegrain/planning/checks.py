@@ -50,7 +50,7 @@ def training_faults(file: RecipeFile, images: int) -> Iterator[str]:
             f"{at('train', 'optimizer')}: lda fits a head on fixed features in closed form, so it needs "
             "model.freeze: all, no augmentation, a linear head, and the method baseline. Use adamw."
         )
-    yield from detector_faults(file.recipe.detector, model, train, partial(at, "detector"))
+    yield from detector_faults(file.recipe.detector, _is_tuned(file), train, partial(at, "detector"))
     if model.given_width:
         needs = {
             "method": method.needs_pixels or method.outlier_ratio,
@@ -71,6 +71,10 @@ def training_faults(file: RecipeFile, images: int) -> Iterator[str]:
         yield f"{at('train', 'batch_size')}: {reason}"
     for name in missing_trackers(train.trackers):
         yield f"{at('train', 'trackers')}: '{name}' is not installed. Run: pip install {name}"
+
+
+def _is_tuned(file: RecipeFile) -> bool:
+    return file.recipe.model.freeze != "all" or bool(file.init and _is_tuned(file.init))
 
 
 def batch_fault(train: TrainSettings, images: int, processes: int) -> str | None:

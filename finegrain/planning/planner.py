@@ -11,6 +11,7 @@ from finegrain.planning.resolve import RecipeFile, on_embeddings, read_recipes
 from finegrain.runtime.errors import Faults, InputError
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.paths import PathLike, find_yaml
+from finegrain.runtime.progress import log
 from finegrain.splits.build import Survey, build_split, survey
 from finegrain.splits.hierarchy import load_hierarchy
 from finegrain.splits.manifest import Split
@@ -25,6 +26,18 @@ def plan_runs(
     """The plans hold only if `faults` stays empty."""
     planner = _Planner(data, download, faults)
     return [plan for file in read_recipes(recipes, data, overrides, faults) for plan in planner.plans(file)]
+
+
+def _warn_of_repeated_draws(plans: Sequence[Plan]) -> None:
+    splits = {plan.recipe.draw: plan.split for plan in plans}
+    distinct = {frozenset(split.manifest.lineage[split.manifest.role == "holdout"]) for split in splits.values()}
+    if len(distinct) < len(splits):
+        hierarchy = plans[0].split.hierarchy
+        fix = "Ask for fewer draws." if hierarchy.sampling == "in_turn" else "Add `sampling: in_turn` to the hierarchy."
+        log.warning(
+            "%s: only %d of the %d draws differ in their held-out classes. %s",
+            *(hierarchy.name, len(distinct), len(splits), fix),
+        )
 
 
 class _Planner:
@@ -60,6 +73,7 @@ class _Planner:
                 shared = {"seed": seed, "draw": draw, "detector": recipe.detector}
                 plans.append(self._plan(file, shared, split, surveyed[0]))
         self._check(file, plans[0].split if plans else None, is_init=False)
+        _warn_of_repeated_draws(plans)
         return plans
 
     def _survey(self, file: RecipeFile) -> tuple[Survey, list[str]] | None:

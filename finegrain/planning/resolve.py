@@ -21,7 +21,7 @@ from finegrain.splits.catalogue import find_catalogue
 from finegrain.training.settings import TrainSettings
 
 MAX_CHAIN = 20
-_SHARED_WITH_INIT = ("backbone", "pretrained", "image_size", "resize")
+_SHARED_WITH_INIT = ("backbone", "pretrained", "image_size", "resize", "shape", "trim", "depth")
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,9 @@ def _with_catalogues(recipe: Recipe, document: Document, data: PathLike | None) 
 
 def on_embeddings(file: RecipeFile, width: int) -> RecipeFile:
     """A source of embeddings takes the backbone's place, whichever the recipe names."""
-    model = file.recipe.model.model_validate(for_embeddings(width) | {"head": file.recipe.model.head})
+    model = file.recipe.model.model_validate(
+        for_embeddings(width) | file.recipe.model.model_dump(include={"head", "shrinkage"})
+    )
     given = validate(TrainSettings, Document(file.document.data.get("train") or {}, file.document.places), Faults())
     changes = {"model": model, "train": given.resolved(model, file.recipe.method, bool(file.init))}
     return replace(

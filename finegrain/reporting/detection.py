@@ -90,8 +90,7 @@ def thresholds(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
 
 
 def _novelty(repeat: Measured) -> Floats | None:
-    """The fourth column of the verdicts after `id` and `set`, in every format."""
-    return None if repeat.verdicts is None else repeat.verdicts.iloc[:, 5].to_numpy()
+    return None if repeat.verdicts is None else repeat.verdicts.novelty.to_numpy()
 
 
 def _caught_at(repeat: Measured, values: Floats, name: str) -> Floats:

@@ -64,3 +64,5 @@ class RunInfo(TypedDict, total=False):
     texts: dict[str, str]
     """The digest of each text file, since a cut one may still parse."""
     warnings: list[str]
+    planning_warnings: list[str]
+    """Those of the warnings that another evaluation would not make again."""

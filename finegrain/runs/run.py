@@ -14,11 +14,13 @@ from finegrain.files.folders import read_info, write_info
 from finegrain.files.tables import read_frame, read_frame_info, write_csv, write_frame
 from finegrain.runs.comparisons import Comparisons, evaluated_rows, score_names
 from finegrain.runs.info import RunInfo
+from finegrain.runs.migrations import migrated_info, migrated_verdicts
 from finegrain.runtime.errors import InputError
 from finegrain.runtime.hashing import file_digest
 from finegrain.runtime.plugins import require_plugins
 from finegrain.runtime.version import __version__
-from finegrain.splits.manifest import Split
+from finegrain.sources import SOURCES
+from finegrain.splits.manifest import Split, source_kinds
 
 WEIGHTS, OUTPUTS, RECIPE, HISTORY = "model.safetensors", "outputs.safetensors", "recipe.yaml", "history.csv"
 SCORES_FILE, PREDICTIONS, VERDICTS_FILE = "scores.parquet", "predictions.parquet", "verdicts.parquet"
@@ -44,7 +46,7 @@ class Run(os.PathLike[str]):
     def start(folder: Path, split: Split, info: dict[str, Any]) -> "Run":
         """Make the folder; or take it over, with all in it that may still hold."""
         try:
-            run = Run(folder, cast(RunInfo, read_info(folder, "run")))
+            run = Run.read(folder)
         except InputError:
             run = Run(folder, {"finished": False, "finegrain": __version__})
         if run.info.get("fingerprint", split.fingerprint) != split.fingerprint:
@@ -54,8 +56,13 @@ class Run(os.PathLike[str]):
         return run
 
     @staticmethod
+    def read(folder: Path) -> "Run":
+        """Finished or not."""
+        return Run(folder, migrated_info(read_info(folder, "run")))
+
+    @staticmethod
     def open(folder: Path) -> "Run":
-        run = Run(folder, cast(RunInfo, read_info(folder, "run")))
+        run = Run.read(folder)
         if not run.info.get("finished"):
             raise InputError(f"{folder}: this run is not finished. Repeat the command that started it.")
         return run
@@ -97,10 +104,18 @@ class Run(os.PathLike[str]):
 
     def damaged(self) -> list[str]:
         """The files that this kind of run has, and that are missing or cut."""
-        names = [SCORES_FILE, METRICS, *[OUTPUTS, PREDICTIONS] * ("scores" in self.info)]
-        names += [WEIGHTS, RECIPE] * ("backbone" in self.info) + [VERDICTS_FILE] * bool(self.info.get("detector"))
-        names += [HISTORY] * ("chosen_epoch" in self.info) + [DOUBTFUL] * ("precision" in self.info.get("detector", {}))
-        return [name for name in names if not self.is_whole(name)]
+        is_expected = {
+            SCORES_FILE: True,
+            METRICS: True,
+            OUTPUTS: "scores" in self.info,
+            PREDICTIONS: "scores" in self.info,
+            WEIGHTS: "backbone" in self.info,
+            RECIPE: "backbone" in self.info,
+            VERDICTS_FILE: bool(self.info.get("detector")),
+            HISTORY: "chosen_epoch" in self.info,
+            DOUBTFUL: "precision" in self.info.get("detector", {}),
+        }
+        return [name for name in is_expected if is_expected[name] and not self.is_whole(name)]
 
     def require(self, *names: str) -> None:
         if damaged := [name for name in self.damaged() if name in names]:
@@ -109,12 +124,9 @@ class Run(os.PathLike[str]):
 
     @cached_property
     def split(self) -> Split:
-        try:
-            split = Split.load(self.folder / "split")
-        except InputError as error:
-            plugins = self.info.get("plugins", {})
-            require_plugins(plugins, (name for name in plugins if f"no source '{name}'" in str(error)), self.folder)
-            raise
+        if plugins := self.info.get("plugins"):
+            require_plugins(plugins, source_kinds(self.folder / "split") - set(SOURCES), self.folder)
+        split = Split.load(self.folder / "split")
         if split.fingerprint != self.info["fingerprint"]:
             raise InputError(f"{self.folder / 'split'}: this is not the split of this run. Restore it.")
         return split
@@ -141,7 +153,9 @@ class Run(os.PathLike[str]):
         path = self.folder / f"{name}.parquet"
         if read_frame_info(path) is None:
             self.require(path.name)
-        return read_frame(path) if path.is_file() else None
+        if not path.is_file():
+            return None
+        return migrated_verdicts(read_frame(path), self.info) if path.name == VERDICTS_FILE else read_frame(path)
 
     def write_scores(self, scores: pd.DataFrame, origin: Any = None) -> None:
         """`origin` goes into the file, and says what its columns were made from."""

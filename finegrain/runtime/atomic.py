@@ -1,22 +1,28 @@
 """Writes that leave either the old content or the new, never a part."""
 
+import ctypes
+import glob
 import json
+import os
 import shutil
+import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from finegrain.runtime.hashing import digest
+
 PARTIAL = ".partial-"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
 def atomic_path(target: Path) -> Iterator[Path]:
     """Yield a scratch path. The file or folder made there replaces `target` on success."""
     target = target.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f"{PARTIAL}{target.stem[:40]}-{uuid.uuid4().hex[:12]}{target.suffix}")
+    scratch = _scratch_beside(target, target.stem[:40])
     try:
         yield scratch
         if scratch.is_dir() and target.is_dir():
@@ -27,9 +33,52 @@ def atomic_path(target: Path) -> Iterator[Path]:
         _remove(scratch)
 
 
+@contextmanager
+def swapped_folder(target: Path, ours: Collection[str]) -> Iterator[Path]:
+    """Yield an empty folder, which takes the place of `target` in one step. The caller holds the target's lock.
+
+    Entries of the old folder that are not named in `ours` are the user's, and are kept.
+    """
+    target = target.resolve()
+    mark = digest(target.name)[:12]
+    sweep(target.parent, mark)
+    scratch = _scratch_beside(target, mark)
+    scratch.mkdir()
+    try:
+        yield scratch
+        if not target.exists():
+            scratch.rename(target)
+            return
+        written = {entry.name for entry in scratch.iterdir()}
+        theirs = [entry for entry in target.iterdir() if entry.name not in {*written, *ours}]
+        # Exchanging would pull the working folder from under the user's shell, and leave their own files behind.
+        if theirs or Path.cwd().is_relative_to(target) or not _exchange(scratch, target):
+            for index in scratch.glob("*.json"):  # These go first, as their checksums tell a swap that was cut short.
+                index.replace(target / index.name)
+            _move_entries(scratch, target)
+            for name in set(ours) - written:
+                (target / name).unlink(missing_ok=True)
+    finally:
+        _remove(scratch)
+
+
+def _scratch_beside(target: Path, mark: str) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target.with_name(f"{PARTIAL}{mark}-{uuid.uuid4().hex[:12]}{target.suffix}")
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Whether the system has swapped the two. Python has no call for it, and not every file system can."""
+    paths = os.fsencode(first), os.fsencode(second)
+    if sys.platform == "darwin":
+        return ctypes.CDLL(None).renamex_np(*paths, _RENAME_EXCHANGE) == 0
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    return rename is not None and rename(_AT_FDCWD, paths[0], _AT_FDCWD, paths[1], _RENAME_EXCHANGE) == 0
+
+
 def sweep(folder: Path, stem: str = "") -> None:
     """Remove what a killed process left half written. No other process may be writing it now."""
-    for scratch in folder.glob(f"{PARTIAL}{stem}*"):
+    for scratch in folder.glob(f"{PARTIAL}{glob.escape(stem)}*"):
         _remove(scratch)
 
 

@@ -1,5 +1,6 @@
 """Keeping two processes from doing one piece of work at once. The system frees a killed process's locks."""
 
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,9 +19,7 @@ GATE = "gate"
 @contextmanager
 def locked(path: Path, wait: bool = True) -> Iterator[bool]:
     """Yields whether this process now has `path` to itself, which it does if it may `wait`."""
-    folder = cache_folder("locks")
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / digest(str(path.resolve())))
+    lock = FileLock(_lock_folder() / digest(str(path.resolve())))
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -64,5 +63,13 @@ def cache_to_itself() -> Iterator[None]:
 
 
 def _gate() -> FileLock:
-    cache_folder("locks").mkdir(parents=True, exist_ok=True)
-    return FileLock(cache_folder("locks") / GATE)
+    return FileLock(_lock_folder() / GATE)
+
+
+def _lock_folder() -> Path:
+    folder = cache_folder("locks")
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"{cache_root()}: the cache cannot be written. Point FINEGRAIN_CACHE at a folder that can.")
+    return folder

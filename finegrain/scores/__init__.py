@@ -38,6 +38,7 @@ SCORES = Registry[Score](
     gaussian.MahalanobisPlusPlus,
     gaussian.Discriminant,
     gaussian.RelativeDiscriminant,
+    gaussian.AngularDiscriminant,
     class_names.ClassNames,
     combined.Combined,
     neighbours.NearestNeighbour,

@@ -12,7 +12,7 @@ _FOLDS, _LOGITS = 5, 4_000_000
 
 def discriminant_head(known: FitData, temperature: float = 1.0) -> State:
     """Every class is as likely beforehand, so one with few pictures is not passed over. One with none never wins."""
-    state, present = discriminant(known.moments, known.is_balanced), known.moments.present
+    state, present = discriminant(known.moments, known.is_balanced, known.shrinkage), known.moments.present
     weight = state["centre"].new_zeros(len(known.classes), len(state["centre"]))
     bias = weight.new_full((len(weight),), -1e9)
     weight[present] = state["means"] @ state["transform"].T
@@ -22,6 +22,12 @@ def discriminant_head(known: FitData, temperature: float = 1.0) -> State:
 
 def head_temperature(known: FitData) -> float:
     """The one with the least out-of-fold loss. Without it, the probabilities are far too sure."""
+    if (key := ("temperature", known.shrinkage)) not in known.moments.fits:
+        known.moments.fits[key] = _out_of_fold_temperature(known)
+    return float(known.moments.fits[key])
+
+
+def _out_of_fold_temperature(known: FitData) -> float:
     folds = known.in_folds(_FOLDS, min(2000, _LOGITS // len(known.classes)))
     parts = [
         (head_logits(known.outputs.features[rows].double(), discriminant_head(rest)).float(), known.labels[rows])

@@ -16,6 +16,7 @@ from finegrain.models.backbones.text_tower import TextTower
 from finegrain.models.moments import Moments
 from finegrain.models.network import Network
 from finegrain.models.outputs import Outputs
+from finegrain.models.settings import SHRINKAGE
 
 FOLDS = 10
 
@@ -40,6 +41,10 @@ class FitData:
     is_balanced: bool = False
     """Whether the features are standardised and weighted already."""
     text_tower: Callable[[], TextTower | None] | None = None
+    shrinkage: float = SHRINKAGE
+    """Of a discriminant head that is fitted on it."""
+    is_learnt: Tensor | None = None
+    """The images that the backbone was tuned on, if any. They can never play fresh ones."""
     parent: "tuple[FitData, Tensor] | None" = None
     """The data that this is a part of, and the mask of what was taken out of it."""
 
@@ -53,6 +58,22 @@ class FitData:
     @cached_property
     def kept(self) -> Tensor:
         return self.parent[0].kept & ~self.parent[1] if self.parent else torch.ones(len(self.labels), dtype=torch.bool)
+
+    @cached_property
+    def fresh(self) -> Tensor:
+        """A mask of the images that are kept, and that the backbone has not learnt from."""
+        return self.kept if self.is_learnt is None else self.kept & ~self.is_learnt
+
+    @cached_property
+    def objects(self) -> Tensor:
+        """Each image's group. With no groups, every image is its own."""
+        return torch.arange(len(self.labels)) if self.groups is None else self.groups
+
+    @cached_property
+    def object_counts(self) -> Tensor:
+        """How many objects each class has among the images that are kept."""
+        pairs = (self.objects[self.kept] * len(self.classes) + self.train_labels).unique()
+        return (pairs % len(self.classes)).bincount(minlength=len(self.classes))
 
     @cached_property
     def train(self) -> Outputs:
@@ -69,6 +90,14 @@ class FitData:
         whole, left_out = self.parent
         return whole.moments.without(self.outputs.features, self.labels, (left_out & whole.kept).nonzero()[:, 0])
 
+    @property
+    def spread_scale(self) -> Tensor:
+        """Scales features so that their mean squared distance from their class's mean is 1."""
+        moments = self.moments
+        scale = moments.scale(self.is_balanced)
+        freedom = max(1, moments.count - len(moments.present)) / moments.count
+        return scale / ((moments.within.diagonal() * scale**2).sum() / freedom).clamp_min(1e-30).sqrt()
+
     def without(self, left_out: Tensor) -> "FitData":
         return replace(self, parent=(self, left_out))
 
@@ -84,25 +113,27 @@ class FitData:
         """Each class deals its groups to half-folds in turn. Images that are appended change no earlier one's."""
         if self.parent:
             return self.parent[0].folds
-        groups = np.arange(len(self.labels)) if self.groups is None else pd.factorize(self.groups.numpy())[0]
+        groups = pd.factorize(self.objects.numpy())[0]
         firsts = np.unique(groups, return_index=True)[1]
-        by_class = pd.Series(np.arange(len(firsts))).groupby(self.labels.numpy()[firsts])
+        # Fresh objects are dealt apart, or they might all fall into a few folds.
+        by_class = pd.Series(np.arange(len(firsts))).groupby([self.labels.numpy()[firsts], self.fresh.numpy()[firsts]])
         return torch.tensor((by_class.transform("first") + by_class.cumcount()).to_numpy()[groups] % (2 * FOLDS))
 
     def sample(self, limit: int) -> Tensor:
         """A mask of all the images; or, if they are over `limit`, of about so many in whole groups."""
-        groups = torch.arange(len(self.labels)) if self.groups is None else self.groups
-        lots = torch.rand(int(groups.max()) + 1, generator=torch.Generator().manual_seed(0))
-        return self.kept & (lots[groups] < limit / int(self.kept.sum()))
+        lots = torch.rand(int(self.objects.max()) + 1, generator=torch.Generator().manual_seed(0))
+        return self.kept & (lots[self.objects] < limit / int(self.kept.sum()))
 
     def in_folds(self, count: int = FOLDS, limit: int | None = None) -> Iterator[tuple["FitData", Tensor]]:
-        """The data without each fold, and the positions of that fold's images whose class the rest still has."""
+        """The data without each fold, and the positions of that fold's fresh images whose class the rest still has."""
         # If some of the folds hold `limit` images, the others are never left out.
         needed = min(count, math.ceil(count * limit / len(self.labels))) if limit else count
         wanted = self.sample(round(limit * count / needed)) if limit else self.kept
         for fold in range(needed):
-            rest = self.without(left_out := self.folds % count == fold)
+            if not (self.fresh & (left_out := self.folds % count == fold)).any():
+                continue
+            rest = self.without(left_out)
             sizes = rest.train_labels.bincount(minlength=len(self.classes))
-            rows = (left_out & wanted & (sizes[self.labels] > 0)).nonzero()[:, 0]
+            rows = (left_out & wanted & self.fresh & (sizes[self.labels] > 0)).nonzero()[:, 0]
             if len(rows) and sizes.count_nonzero() > 1:
                 yield rest, rows

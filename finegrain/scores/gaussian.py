@@ -10,12 +10,13 @@ from torch import Tensor
 
 from finegrain.models.moments import Moments
 from finegrain.models.outputs import MAX_WIDTH, Outputs
+from finegrain.models.settings import SHRINKAGE
 from finegrain.runtime.threads import one_blas_thread
 from finegrain.scores.base import ModelCapabilities, Score, State, unit_length
 from finegrain.scores.fit_data import FitData
 
 Shrinkage = Annotated[float, Field(ge=0, le=1)]
-SHRINKAGE = 0.2
+_SPREAD_IMAGES = 2000
 
 
 def too_wide_for_covariance(capabilities: ModelCapabilities) -> str | None:
@@ -83,6 +84,10 @@ def squared_distances(points: Tensor, means: Tensor) -> Tensor:
 
 def nearest_mean(points: Tensor, state: State) -> Tensor:
     return squared_distances(points, state["means"]).amin(dim=1).clamp_min(0)
+
+
+def relative_distance(points: Tensor, state: State) -> Tensor:
+    return nearest_mean(points, state) - (points @ state["background"]).square().sum(dim=1)
 
 
 class Mahalanobis(Score):
@@ -156,5 +161,22 @@ class RelativeDiscriminant(Discriminant):
         return with_background(known.moments, super().fit(known))
 
     def compute(self, outputs: Outputs, state: State) -> Tensor:
-        points = projected(outputs.features, state)
-        return nearest_mean(points, state) - (points @ state["background"]).square().sum(dim=1)
+        return relative_distance(projected(outputs.features, state), state)
+
+
+class AngularDiscriminant(RelativeDiscriminant):
+    """Adds the angle to the nearest class mean in that span, which errs on other images. Each has a spread of 1."""
+
+    name: str = "angular_discriminant"
+
+    def fit(self, known: FitData) -> State:
+        state, some = super().fit(known), known.outputs.features[known.sample(_SPREAD_IMAGES)].double()
+        return state | {"spreads": self._terms(some, state).std(dim=0, correction=0).clamp_min(1e-6)}
+
+    def compute(self, outputs: Outputs, state: State) -> Tensor:
+        return (self._terms(outputs.features, state) / state["spreads"]).sum(dim=1)
+
+    def _terms(self, features: Tensor, state: State) -> Tensor:
+        points = projected(features, state)
+        cosines = unit_length(points) @ unit_length(state["means"]).T
+        return torch.stack([relative_distance(points, state), -cosines.amax(dim=1)], dim=1)

@@ -36,6 +36,8 @@ class Record(NamedTuple):
     dropped: str = ""
     """Why the record cannot be used, if so."""
     attributes: tuple[str, ...] = ()
+    line: int = 0
+    """Its place in a table, if it comes from one."""
 
 
 class Source(Settings):
@@ -138,15 +140,15 @@ class FileSource(Source):
     where_to_get: ClassVar[str] = ""
 
     def read(self, path: str) -> bytes:
-        return self._spelt(path).read_bytes()
+        return self.file_of(path).read_bytes()
 
-    def _spelt(self, path: str) -> Path:
+    def file_of(self, path: str) -> Path:
         """macOS and other systems spell accents differently, in file names and in the tables that list them."""
         spellings = [] if path.isascii() else [path, *(normalize(form, path) for form in ("NFC", "NFD"))]
         return self.root / next((spelling for spelling in spellings if (self.root / spelling).exists()), path)
 
     def stamp(self, path: str) -> str:
-        return file_stamp(self._spelt(path))
+        return file_stamp(self.file_of(path))
 
     def locate(self, path: str) -> str:
         return str(self.root / path)

@@ -9,6 +9,7 @@ from typing import Any
 from finegrain.files.finding import SUFFIXES, PictureIndex
 from finegrain.files.tables import Table, column_key, find_table, read_list, read_table
 from finegrain.runtime.errors import InputError, listed
+from finegrain.runtime.progress import log
 from finegrain.sources.base import PARTITION_NAMES
 from finegrain.sources.table import CORNERS, PATH_AND_LABEL
 
@@ -47,7 +48,8 @@ def _word(header: str) -> str:
     return re.sub(r"[\W_]+", "", header.casefold())
 
 
-def guess_columns(file: Path, levels: Sequence[str]) -> Guess:
+def guess_columns(file: Path, levels: Sequence[str], only_last: bool = False, group: str | None = None) -> Guess:
+    """With `only_last`, the table need not have the levels above the classes."""
     table = (
         find_table(file, "path")
         or read_list(file, PATH_AND_LABEL, ["path", "".join(levels[-1:]) or "label"])
@@ -63,20 +65,47 @@ def guess_columns(file: Path, levels: Sequence[str]) -> Guess:
     by_word = {_word(name).removeprefix("bbox"): name for name in cells}
     for box in (box for box in _BOXES if by_word.keys() >= set(box)):
         roles |= {role: by_word[word] for role, word in zip(CORNERS, box, strict=True)}
-    repeating = (by_word[word] for word in _GROUPS if word in by_word and by_word[word] not in levels)
-    if group := next(
-        (n for n in repeating if column_key(n) == "group" or 10 <= len(set(cells[n])) < len(cells[n])), None
-    ):
-        roles["group"] = group
-    for level in levels:
+    group_level = None if levels or column_key(group or "") == "group" else _group_as_level(cells, roles["path"])
+    repeating = (by_word[word] for word in _GROUPS if word in by_word and by_word[word] not in (*levels, group_level))
+    likely = (
+        name for name in repeating if column_key(name) == "group" or 10 <= len(set(cells[name])) < len(cells[name])
+    )
+    if group := group or next(likely, None):
+        table.require(group)
+        roles["group"] = next(name for name in cells if column_key(name) == column_key(group))
+    for level in levels[-1:] if only_last else levels:
         table.require(level)
-    rest = {name: values for name, values in cells.items() if name not in roles.values() and _word(name) not in _GROUPS}
+    rest = {
+        name: values
+        for name, values in cells.items()
+        if name not in roles.values()
+        and _word(name) != "irrelevant"
+        and (_word(name) not in _GROUPS or name == group_level)
+    }
     chains = [list(levels)] if levels else _chains(rest)
     if not chains:
         raise InputError(
             f"{file}: none of {listed(table.header)} looks like a label. Name the label columns with --levels."
         )
     return Guess({role: name for role, name in roles.items() if column_key(name) != role}, chains[0], chains[1:4])
+
+
+def announced(guess: Guess) -> Guess:
+    log.info("Levels, from the top: %s", ", ".join(guess.levels))
+    if guess.others:
+        log.info("These would fit too, and --levels chooses: %s", "; ".join(map(",".join, guess.others)))
+    for role, header in guess.columns.items():
+        log.info("The %s is in the column '%s'", role, header)
+    return guess
+
+
+def _group_as_level(cells: Columns, path: str) -> str | None:
+    """A column `group` above a column of labels is a level of the tree, and names no objects."""
+    group = next((name for name in cells if column_key(name) == "group"), None)
+    labels = _chains({name: values for name, values in cells.items() if name not in (group, path)})
+    if group and labels and _promise(leaf := labels[0][-1]) >= 0 and _nests(cells[group], cells[leaf]):
+        return group if len(set(cells[group])) < len(set(cells[leaf])) else None
+    return None
 
 
 def _path_column(table: Table, cells: Columns) -> str:
@@ -129,7 +158,7 @@ def _chains(cells: Columns) -> list[list[str]]:
             for own in chains
             if (_promise(own[-1]) < 0) == (_promise(name) < 0) and _nests(cells[own[-1]], cells[name])
         ]
-        chains.append([*max(fitting, key=_worth, default=[]), name])
+        chains.append([*max(fitting, key=_chain_promise, default=[]), name])
     # Ranks nest by their names, even if an epithet repeats under every genus. `class` may be a plain label, though.
     is_label = len(ranks) > 1 and _word(ranks[0]) == "class" and kinds[ranks[0]] > kinds[ranks[1]]
     if len(ranks) > 1 and not is_label:
@@ -140,7 +169,7 @@ def _chains(cells: Columns) -> list[list[str]]:
                 if _word(n) not in ("specificepithet", "scientificname") or not _has_earlier_species(n, ranks)
             ]
         )
-    ordered = sorted(chains, key=lambda own: (_worth(own), kinds[own[-1]]), reverse=True)
+    ordered = sorted(chains, key=lambda own: (_chain_promise(own), kinds[own[-1]]), reverse=True)
     return [own for place, own in enumerate(ordered) if not any(set(own) <= set(other) for other in ordered[:place])]
 
 
@@ -148,7 +177,7 @@ def _has_earlier_species(name: str, ranks: Sequence[str]) -> bool:
     return any(_word(other) in ("species", "specificepithet") for other in ranks[: ranks.index(name)])
 
 
-def _worth(chain: Sequence[str]) -> tuple[int, int, int]:
+def _chain_promise(chain: Sequence[str]) -> tuple[int, int, int]:
     return max(map(_promise, chain)), sum(_promise(name) > 1 for name in chain), len(chain)
 
 

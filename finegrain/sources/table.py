@@ -17,6 +17,7 @@ from finegrain.files.tables import Table, column_key, find_table, read_list, rea
 from finegrain.files.text import clean_name
 from finegrain.runtime.errors import Faults, InputError, listed, suggest
 from finegrain.sources.base import PARTITION_NAMES, FileSource, Record, pixel_box
+from finegrain.sources.units import unit_columns
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 EXTENT = ("x", "y", "width", "height")
@@ -73,7 +74,7 @@ class LabelTable(FileSource):
                 yield partition, table or read_table(file, [first], self.encoding)
             except InputError as error:
                 fix = f" To use another column, add `columns: {{{self.names_rows_by}: ITS HEADER}}` to the source."
-                raise InputError(*(fault + fix * ("no column" in fault) for fault in error.faults)) from error
+                raise InputError(*(fault + fix if "no column" in fault else fault for fault in error.faults)) from error
 
     def attribute_records(self, at: str) -> tuple[list[str], list[Record]]:
         """Each column that is not otherwise spoken for is an attribute."""
@@ -101,19 +102,34 @@ class LabelTable(FileSource):
         for partition, table in self._tables(self._header(levels[-1] if levels and not self.classes else "label")):
             self._check_columns(table)
             lineage_of = self._labeller(table, levels)
+            # A level may be called `group`, as in group and kind. That column then names no objects.
+            is_level = "group" not in self.columns and "group" in map(column_key, map(self._header, levels))
             for line, row in table.rows:
                 try:
                     record = self._record(table, row, lineage_of(row), partition)
+                    record = record._replace(line=line, group="" if is_level else record.group)
                     found.append((table.path, line, self._located(record, len(found), index)))
-                except _RowError as error:
+                except RowError as error:
                     faults.add(f"{table.path}:{line}: {error}")
-        records = _with_unique_ids(found, faults)
+        records = _with_unique_ids(self._without_repeats(found), faults)
         if len(faults.found) > _FAULTS_SHOWN:
             raise InputError(
                 *faults.found[:_FAULTS_SHOWN], f"{len(faults.found) - _FAULTS_SHOWN:,} more rows have faults."
             )
         faults.raise_any()
         return records
+
+    def units(self, levels: Sequence[str]) -> dict[str, dict[int, str]]:
+        """The columns of days, sites or cameras, with their values by line."""
+        if isinstance(self.file, dict):
+            return {}
+        _, table = next(self._tables(self._header(levels[-1])))
+        lines = [line for line, _ in table.rows]
+        columns = unit_columns(table, [*map(self._header, levels), *self.columns.values()])
+        return {header: dict(zip(lines, values, strict=True)) for header, values in columns.items()}
+
+    def _without_repeats(self, found: list[tuple[Path, int, Record]]) -> list[tuple[Path, int, Record]]:
+        return found
 
     def _check_columns(self, table: Table) -> None:
         for role in self.columns.keys() & {"split", "group", "lineage", *CORNERS, *EXTENT}:
@@ -178,7 +194,7 @@ class LabelTable(FileSource):
             if (key := _as_id(row[column_key(own)])) in ("", "-1"):
                 return blank
             if key not in lineages:
-                raise _RowError(f"{own} is '{key}', which {file.name} does not list. Add it there.")
+                raise RowError(f"{own} is '{key}', which {file.name} does not list. Add it there.")
             return lineages[key]
 
         return lineage_of
@@ -189,12 +205,12 @@ class LabelTable(FileSource):
             row.get(column_key(self._header(role))) for role in (self.names_rows_by, "group", "split")
         )
         if not name:
-            raise _RowError(f"the column '{first}' is empty. Fill it, or remove the row.")
+            raise RowError(f"the column '{first}' is empty. Fill it, or remove the row.")
         if failed := _FAILED_FORMULAS.intersection((group, *lineage)):
             column = next((name for name in table.header if row.get(column_key(name)) in failed), "a label")
-            raise _RowError(f"{column} is {min(failed)}, a formula that failed. Correct it.")
+            raise RowError(f"{column} is {min(failed)}, a formula that failed. Correct it.")
         if split is not None and not partition and split.casefold() not in PARTITION_NAMES:
-            raise _RowError(f"split is '{split}'. Write train, val or test.")
+            raise RowError(f"split is '{split}'. Write train, val or test.")
         if table.delimiter == " " and lineage == ("-1",):
             lineage = ("",)
         partition = partition or PARTITION_NAMES.get((split or "").casefold(), "")
@@ -205,9 +221,7 @@ class LabelTable(FileSource):
         written = posixpath.normpath(record.path.replace("\\", "/"))
         path, *others = index.find(written) or [written]
         if others:
-            raise _RowError(
-                f"'{written}' could be {listed([path, *others], 3)}. Write more of its path, or remove one."
-            )
+            raise RowError(f"'{written}' could be {listed([path, *others], 3)}. Write more of its path, or remove one.")
         return record._replace(id=clean_name(written), path=path)
 
     def _box(self, table: Table, row: Cells) -> Box | None:
@@ -216,14 +230,14 @@ class LabelTable(FileSource):
             return None
         numbers = [number for cell in cells if (number := table.number(cell)) is not None and abs(number) < 1e9]
         if len(numbers) < 4 or max(numbers) <= 1:
-            raise _RowError(
+            raise RowError(
                 f"the box is {cells}. Give four numbers in pixels with no thousands separator, or leave all four empty."
             )
         left, top, right, bottom = numbers
         return pixel_box(left, top, *((left + right, top + bottom) if roles is EXTENT else (right, bottom)))
 
 
-class _RowError(Exception):
+class RowError(Exception):
     """A fault in one row, and its fix."""
 
 
@@ -243,7 +257,8 @@ def _with_unique_ids(found: Sequence[tuple[Path, int, Record]], faults: Faults) 
                 id=f"{record.id}#{','.join(map(str, record.box))}", group=record.group or record.id
             )
         if (first := firsts.setdefault(record.id, position)) != position:
-            place = f"line {found[first][1]}" + f" of {found[first][0].name}" * (found[first][0] != file)
+            first_file, first_line, _ = found[first]
+            place = f"line {first_line}" if first_file == file else f"line {first_line} of {first_file.name}"
             faults.add(
                 f"{file}:{line}: '{record.id}' is already listed on {place}. Several rows for one picture "
                 f"must be boxes, in the columns {', '.join(CORNERS)}. Add those, or keep one row."

@@ -1,8 +1,12 @@
 """Finding copies of an image, also resized or saved again."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.fft import dctn
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from finegrain.splits.inspection import Prints
@@ -13,6 +17,7 @@ from finegrain.splits.inspection import Prints
 MAX_DIFFERENCE = 4.0
 MAX_SHARE_OF_CONTRAST = 0.12
 _CHUNK = 4096
+_LINKS = 8
 
 
 def find_copies(candidates: Prints, originals: Prints, near: bool = True) -> dict[int, int]:
@@ -21,6 +26,20 @@ def find_copies(candidates: Prints, originals: Prints, near: bool = True) -> dic
     copies = {index: by_digest[key] for index, key in enumerate(candidates.digests) if key in by_digest}
     if not (near and candidates.views.size and originals.views.size):
         return copies
+    for asker, owners in _near_originals(candidates, originals):
+        copies.setdefault(asker, int(owners[0]))
+    return copies
+
+
+def copy_numbers(prints: Prints, labels: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Equal for pictures of one label that are copies of each other."""
+    pairs = [(asker, owner) for asker, owners in _near_originals(prints, prints) for owner in owners[:_LINKS]]
+    first, second = np.array([pair for pair in pairs if labels[pair[0]] == labels[pair[1]]], np.intp).reshape(-1, 2).T
+    return connected_components(coo_array((np.ones(len(first)), (first, second)), (len(labels),) * 2), False)[1]
+
+
+def _near_originals(candidates: Prints, originals: Prints) -> Iterator[tuple[int, NDArray[np.intp]]]:
+    """Each candidate that has some, and their positions, the most alike first."""
     (views, owners), (queries, askers) = _distinct_views(originals), _distinct_views(candidates)
     tree = KDTree(_coarse(views))
     for start in range(0, len(queries), _CHUNK):
@@ -32,9 +51,8 @@ def find_copies(candidates: Prints, originals: Prints, near: bool = True) -> dic
         for view, limit, close, asker in zip(chunk, limits, neighbours, askers[start:], strict=False):
             if close:
                 differences = np.sqrt(np.square(views[close] - view).mean(axis=(1, 2, 3)))
-                if differences.min() < limit:
-                    copies.setdefault(int(asker), int(owners[close[differences.argmin()]]))
-    return copies
+                if count := int((differences < limit).sum()):
+                    yield int(asker), owners[np.array(close)[differences.argsort(kind="stable")[:count]]]
 
 
 def _distinct_views(prints: Prints) -> tuple[NDArray[np.uint8], NDArray[np.intp]]:

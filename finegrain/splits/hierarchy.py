@@ -88,6 +88,8 @@ class Hierarchy(Settings):
     multi_label: bool = False
     tree: Any = None
     holdout: dict[str, Request] = {}
+    sampling: Literal["independent", "in_turn"] = "independent"
+    """With `in_turn`, a draw takes the nodes that the draws before it have held out least often."""
     holdout_sets: dict[SetName, NamedSet] = {}
     tuning: dict[str, Request] = {}
     exclude: Nodes = []

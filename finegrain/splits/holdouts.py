@@ -114,7 +114,11 @@ def choose_holdouts(file: HierarchyFile, named: Tree, present: Tree, draw: int, 
             )
     if wanted:
         with faults.collect():
-            choices += _sample(file, trained, wanted, draw)
+            times_held = Counter[Lineage]()
+            for earlier in range(draw if hierarchy.sampling == "in_turn" else 0):
+                drawn = _sample(file, trained, wanted, earlier, times_held)
+                times_held.update(choice.node for choice in drawn if choice.block == "holdout")
+            choices += _sample(file, trained, wanted, draw, times_held)
     for node, block, _ in choices:
         trained.hold(node)
         for leaf in present.below[node]:
@@ -139,7 +143,9 @@ def _misplaced(choice: _Choice, trained: _Trained) -> str:
     )
 
 
-def _sample(file: HierarchyFile, trained: _Trained, wanted: dict[tuple[str, int], int], draw: int) -> list[_Choice]:
+def _sample(
+    file: HierarchyFile, trained: _Trained, wanted: dict[tuple[str, int], int], draw: int, times_held: Counter[Lineage]
+) -> list[_Choice]:
     """Draw greedily, and start again at a dead end: one level's choice can use up another's."""
     tree = trained.tree
     held = [leaf for leaf in tree.leaves if not trained.count[leaf]]
@@ -148,6 +154,8 @@ def _sample(file: HierarchyFile, trained: _Trained, wanted: dict[tuple[str, int]
         state, choices = _Trained(tree, held), []
         for (block, depth), count in sorted(wanted.items(), key=lambda item: item[0][1], reverse=attempt % 2 == 1):
             candidates = shuffled(tree.at_depth(depth), "holdout", file.hierarchy.seed, draw, attempt, block)
+            if block == "holdout":
+                candidates.sort(key=lambda node: times_held[node])
             if attempt >= _ATTEMPTS // 2:  # Only a tight request gets here. Small nodes leave the most room.
                 candidates.sort(key=lambda node: len(tree.below[node]))
             drawn = 0

@@ -45,7 +45,9 @@ class Prints:
         return Prints([key for part in parts for key in part.digests], np.concatenate([part.views for part in parts]))
 
 
-def inspect(source: Source, records: Sequence[Record], at: str, faults: Faults) -> tuple[Source, list[Record], Prints]:
+def inspect(
+    source: Source, records: Sequence[Record], at: str, faults: Faults, how_to_skip: str = ""
+) -> tuple[Source, list[Record], Prints]:
     """The source with its `value_range` settled, the records with unusable ones marked as dropped, and their prints.
 
     Unusable ones that the source does not skip are faults.
@@ -71,9 +73,8 @@ def inspect(source: Source, records: Sequence[Record], at: str, faults: Faults) 
         prints[index] = rows[position]
     deep = prints["range"][prints["range"][:, 1] > 0]
     if len(deep) and not source.value_range and 0 < deep.max() - deep.min() < 2**15:
-        return inspect(
-            source.model_copy(update={"value_range": (float(deep.min()), float(deep.max()))}), records, at, faults
-        )
+        stretched = source.model_copy(update={"value_range": (float(deep.min()), float(deep.max()))})
+        return inspect(stretched, records, at, faults, how_to_skip)
     if len(deep):
         ends = source.value_range or (0, 65535)
         log.warning(
@@ -88,10 +89,8 @@ def inspect(source: Source, records: Sequence[Record], at: str, faults: Faults) 
             marked[index] = records[index]._replace(dropped=f"{problem} image")
         if found and not source.skips(problem):
             shown = [f"{source.locate(records[index].path)}: {text}." for index, text in found.items()]
-            faults.add(
-                *shown[:_FAULTS_SHOWN],
-                f"{at}: {len(found):,} {problem} image(s). Restore them, or add `{problem}: skip` to this source.",
-            )
+            fix = how_to_skip or f"add `{problem}: skip` to this source"
+            faults.add(*shown[:_FAULTS_SHOWN], f"{at}: {len(found):,} {problem} image(s). Restore them, or {fix}.")
     return source, marked, Prints([key.decode() for key in prints["digest"]], prints["views"])
 
 

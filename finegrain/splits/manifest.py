@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from PIL import Image
 
 from finegrain.config.lineage import Lineage
 from finegrain.config.settings import validate
 from finegrain.files.folders import read_info, write_info
-from finegrain.files.pictures import Box, PictureError, Size
+from finegrain.files.framing import SQUEEZED, Framing
+from finegrain.files.pictures import Box, PictureError, Size, decode
 from finegrain.files.tables import read_frame, write_csv, write_frame
 from finegrain.files.yaml import read_document, write_document
 from finegrain.runtime.atomic import atomic_path
@@ -38,9 +40,18 @@ class Row(NamedTuple):
     digest: str
 
 
-def read_picture(row: Any, sources: Mapping[str, Source], size: Size | None, draft: bool = True) -> NDArray[np.uint8]:
+def read_picture(
+    row: Any, sources: Mapping[str, Source], size: Size | None, draft: bool = True, framing: Framing = SQUEEZED
+) -> NDArray[np.uint8]:
     """The cropped pixels of a manifest row."""
-    return read_content(row, sources, lambda content: sources[row.origin].pixels(content, size, row.box, draft))
+    source = sources[row.origin]
+
+    def pixels(content: bytes) -> NDArray[np.uint8]:
+        if framing == SQUEEZED:
+            return source.pixels(content, size, row.box, draft)
+        return decode(Image.fromarray(source.pixels(content, None, row.box, draft)), size, framing=framing)
+
+    return read_content(row, sources, pixels)
 
 
 def numbered_groups(names: pd.Series) -> NDArray[np.intp]:
@@ -49,14 +60,14 @@ def numbered_groups(names: pd.Series) -> NDArray[np.intp]:
     return pd.factorize(np.where(numbers < 0, -1 - np.arange(len(numbers)), numbers))[0]
 
 
-def read_content(row: Any, sources: Mapping[str, Source], decode: Callable[[bytes], Any] = bytes) -> Any:
+def read_content(row: Any, sources: Mapping[str, Source], convert: Callable[[bytes], Any] = bytes) -> Any:
     """What the source holds for a manifest row, if that is still what it was."""
     source = sources[row.origin]
     try:
         content = source.read(row.path)
         if source.digest(row.path, content) != row.digest:
             raise PictureError("it changed after the split was made")
-        return decode(content)
+        return convert(content)
     except (PictureError, OSError) as error:
         raise InputError(
             f"{source.locate(row.path)}: cannot be used ({error}). If the data has moved, pass its folder as --data. "
@@ -64,8 +75,19 @@ def read_content(row: Any, sources: Mapping[str, Source], decode: Callable[[byte
         ) from error
 
 
+def source_kinds(folder: Path) -> set[str]:
+    """Those that a stored split names, whether or not they are registered."""
+    hierarchy = read_document(folder / "hierarchy.yaml").data
+    sources = [hierarchy.get("source"), *(hierarchy.get("true_ood") or {}).values()]
+    return {source["kind"] for source in sources if isinstance(source, dict) and "kind" in source}
+
+
+def _attribute_columns(manifest: pd.DataFrame) -> list[str]:
+    return ["attributes"] if "attributes" in manifest else []
+
+
 def fingerprint_of(manifest: pd.DataFrame) -> str:
-    columns = ("id", "set", "role", "lineage", "group", "box", "digest", *["attributes"] * ("attributes" in manifest))
+    columns = ("id", "set", "role", "lineage", "group", "box", "digest", *_attribute_columns(manifest))
     return digest(sorted(zip(*(manifest[column].tolist() for column in columns), strict=True), key=lambda row: row[:2]))
 
 
@@ -89,7 +111,7 @@ class Split:
     def training_fingerprint(self) -> str:
         """Of the images that a model learns from and is validated on, in their order."""
         seen = self.manifest[self.manifest.set.isin(["train", "val"])]
-        columns = ("set", "lineage", "box", "digest", *["attributes"] * ("attributes" in seen))
+        columns = ("set", "lineage", "box", "digest", *_attribute_columns(seen))
         return digest([seen[column].tolist() for column in columns], self.classes, self.hierarchy.source.banner)
 
     @property

@@ -50,8 +50,8 @@ def _fit_discriminant(job: TrainingJob, network: Classifier, session: Session) -
     parts = ({"features": network.backbone(batch).cpu()} for batch in session.train.batches(network.device))
     features, labels = joined(parts, len(session.train))["features"], session.train_labels
     groups = job.split.group_numbers()[(job.split.manifest.set == "train").to_numpy()]
-    is_balanced = isinstance(network.backbone, SideBySide)
-    known = FitData.of(features, labels, session.classes, groups=torch.tensor(groups), is_balanced=is_balanced)
+    options = {"is_balanced": isinstance(network.backbone, SideBySide), "shrinkage": job.model.shrinkage}
+    known = FitData.of(features, labels, session.classes, groups=torch.tensor(groups), **options)
     network.head.assign(head := discriminant_head(known, head_temperature(known)))
     some = slice(None, None, max(1, len(labels) // 500))
     return cross_entropy(head_logits(features[some].double(), head), labels[some]).item()

@@ -35,6 +35,8 @@ class TrainingJob:
     method: Method
     settings: TrainSettings
     seed: int
+    validated_on: str = "val"
+    """What the log calls the selection."""
 
     @property
     def batch_size(self) -> int:

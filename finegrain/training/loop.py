@@ -54,7 +54,8 @@ def train_network(
         for epoch in range(len(state.history), settings.epochs):
             started = time.perf_counter()
             # Each process drops out other units, and the first the same as if it were alone.
-            with seeded(job.seed, _EPOCH, epoch, *[distributed.rank()] * bool(distributed.rank())):
+            process = [distributed.rank()] if distributed.rank() else []
+            with seeded(job.seed, _EPOCH, epoch, *process):
                 method.before_epoch(network, epoch, session)
                 if settings.fits_at_once:
                     row = fit_at_once(job, network, session, epoch, (job.seed, _STEP, epoch))
@@ -78,8 +79,8 @@ def train_network(
                 distributed.on_main_process(partial(state.save, checkpoint_path, network, optimizer))
             if record:
                 record(state.history[-1], epoch + 1)
-            numbers = epoch + 1, settings.epochs, row["loss"], row["val_accuracy"]
-            log.info("  epoch %d/%d: loss %.3f, val accuracy %.3f", *numbers)
+            figures = epoch + 1, settings.epochs, row["loss"], job.validated_on, row["val_accuracy"]
+            log.info("  epoch %d/%d: loss %.3f, %s accuracy %.3f", *figures)
 
     network.load_state_dict(state.chosen)
     with seeded(job.seed, _FINISH):

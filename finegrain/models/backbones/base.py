@@ -12,7 +12,7 @@ from finegrain.models.backbones import engines, huggingface
 from finegrain.models.backbones.engines import Engine
 from finegrain.models.backbones.int8 import int8_engine
 from finegrain.models.backbones.readouts import Readouts
-from finegrain.models.backbones.settings import BackboneSettings
+from finegrain.models.backbones.settings import VIEW_COUNTS, BackboneSettings
 from finegrain.models.backbones.stems import Stem
 from finegrain.runtime.errors import InputError, suggest
 from finegrain.runtime.hashing import digest
@@ -51,6 +51,10 @@ class Backbone(nn.Module):
         self.width = sum(self.widths)
         self.train()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy compiles its own engines."""
+        return super().__getstate__() | {"_engines": {}}
+
     @torch.no_grad()
     def _measure_widths(self) -> list[int]:
         blank, reader = self.eval().normalise(torch.zeros(1, 3, *self.settings.image_size)), self.reader
@@ -82,8 +86,12 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if images.ndim == 2:  # From the cache: the features of a frozen backbone, or the output of its frozen part.
             return self.stem.resume(self.net, images) if self.stem else images
-        features: Tensor = self.reader(self.normalise(images))
-        return features
+        return self._mean_of_views(self.reader, images)
+
+    def _mean_of_views(self, read: Engine, images: Tensor) -> Tensor:
+        if (count := VIEW_COUNTS[self.settings.views]) == 1:
+            return read(self.normalise(images))
+        return torch.stack([read(self.normalise(view_of(images, number))) for number in range(count)]).mean(dim=0)
 
     def find_stem(self) -> bool:
         """Whether a part is frozen whose output can stand in for the images from now on."""
@@ -103,7 +111,7 @@ class Backbone(nn.Module):
         with _BUILDING:
             if self.device not in self._engines:
                 self._engines[self.device] = self._engine()
-        return self._engines[self.device](self.normalise(images))
+        return self._mean_of_views(self._engines[self.device], images)
 
     def as_cached(self, features: Tensor) -> Tensor:
         """The input that gives these features, with no image."""
@@ -127,10 +135,20 @@ class Backbone(nn.Module):
         """Of all that the frozen part's output depends on."""
         architecture = self.architecture() or self.settings.names[0].removeprefix("timm/")
         if self.is_frozen:
-            return digest(architecture, tensors_digest(self.state_dict()), self.settings.readout, self.arithmetic)
+            views = [] if self.settings.views == "one" else [self.settings.views]
+            return digest(
+                architecture, tensors_digest(self.state_dict()), self.settings.readout, self.arithmetic, *views
+            )
         fixed = {name: parameter for name, parameter in self.named_parameters() if not parameter.requires_grad}
         buffers = nn.ModuleList([self.normalise, *self._frozen]).named_buffers()
         return digest(architecture, tensors_digest(fixed | dict(buffers)), self.settings.freeze)
+
+
+def view_of(images: Tensor, number: int) -> Tensor:
+    """The first two are the mirror images, the first four the flips, and all eight the turns and flips of a square."""
+    images = images.flip(3) if number % 2 else images
+    images = images.flip(2) if number // 2 % 2 else images
+    return images.transpose(2, 3) if number // 4 else images
 
 
 def walk_to(

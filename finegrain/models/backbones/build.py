@@ -4,6 +4,7 @@ from typing import Any
 
 from finegrain.models.backbones import huggingface
 from finegrain.models.backbones.base import Backbone, Normalise
+from finegrain.models.backbones.blocks import cut
 from finegrain.models.backbones.given import Given
 from finegrain.models.backbones.settings import BackboneSettings
 from finegrain.models.backbones.side_by_side import SideBySide
@@ -42,6 +43,8 @@ def _build_one(settings: BackboneSettings, stored: dict[str, Any] | None) -> Bac
             f"the backbone '{name}' cannot be loaded ({_first_line(error)}). Check its name and the network, "
             "or set model.pretrained to false."
         ) from error
+    if settings.depth:
+        cut(net, settings.depth, name)
     if stored is not None and isinstance(net, huggingface.Transformer) and settings.freeze not in (None, "none", "all"):
         is_renamed = settings.freeze not in dict(net.model.named_modules())
         if is_renamed and stored.get("transformers_version") != huggingface.library().__version__:

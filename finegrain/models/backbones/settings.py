@@ -4,10 +4,11 @@ import re
 from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 from torch import Tensor
 
 from finegrain.config.settings import Settings, as_list
+from finegrain.files.framing import Framing
 from finegrain.files.pictures import Size
 
 _Side = Annotated[int, Field(ge=8, le=4096)]
@@ -18,7 +19,9 @@ OWN_BACKBONES = ("resnet_mini", "vit_4m", "van_tiny")
 """These have no pretrained weights."""
 
 
-Readout = Literal["class", "patches", "blocks"]
+Readout = Literal["class", "patches", "spread", "blocks"]
+Views = Literal["one", "mirror", "flips", "turns"]
+VIEW_COUNTS: dict[Views, int] = {"one": 1, "mirror": 2, "flips": 4, "turns": 8}
 
 
 def _one_or_several(names: Any) -> Any:
@@ -34,6 +37,14 @@ class BackboneSettings(Settings):
     image_size: ImageSize = (224, 224)
     resize: ImageSize | None = None
     """The size that images are stored at, when the input is a crop of it."""
+    shape: Literal["squeeze", "pad"] = "squeeze"
+    """How a picture of another shape is fitted into the input."""
+    trim: bool = False
+    """Whether a plain border around the subject is cut away first."""
+    depth: PositiveInt | None = None
+    """The last block of a transformer that is kept."""
+    views: Views = "one"
+    """A frozen backbone's features are the mean over 2 mirror images, 4 flips, or 8 turns and flips."""
     freeze: str | None = None
     readout: Annotated[list[Readout], BeforeValidator(as_list), Field(min_length=1)] = ["class"]
     inference: Literal["fp32", "auto", "bf16", "int8"] = "fp32"
@@ -61,6 +72,10 @@ class BackboneSettings(Settings):
             raise ValueError(
                 f"`inference: {self.inference}` is for a frozen backbone. Set `freeze: all`, or remove it."
             )
+        if self.freeze != "all" and self.views != "one":
+            raise ValueError("`views` are for a frozen backbone. Set `freeze: all`, or remove it.")
+        if self.views == "turns" and self.image_size[0] != self.image_size[1]:
+            raise ValueError("`views: turns` needs a square `image_size`. Use flips.")
         if any(stored < side for stored, side in zip(self.stored_size, self.image_size, strict=True)):
             raise ValueError("the input is cropped from the resized image, so make `resize` at least `image_size`.")
         return self
@@ -70,6 +85,16 @@ class BackboneSettings(Settings):
         return self.resize or self.image_size
 
     @property
+    def framing(self) -> Framing:
+        return Framing(self.shape == "pad", self.trim)
+
+    @property
+    def input_name(self) -> str:
+        """Names all that decides a picture's pixels, for a folder of the cache."""
+        sizes = "-".join(f"{height}x{width}" for height, width in (self.stored_size, self.image_size))
+        return f"{sizes}{'' if self.draft else '-exact'}{self.framing.name}"
+
+    @property
     def names(self) -> list[str]:
         return as_list(self.backbone)
 
@@ -77,6 +102,14 @@ class BackboneSettings(Settings):
     def given_width(self) -> int:
         """The length of the user's own embeddings, or 0 if the model reads pictures."""
         return int(match[1]) if (match := re.fullmatch(r"embeddings:(\d+)", self.names[0])) else 0
+
+    def in_words(self) -> str:
+        names = " beside ".join(name.rpartition("/")[2] for name in self.names)
+        parts = [f"{names} to block {self.depth}" if self.depth else names, " + ".join(self.readout)]
+        parts.append(f"{self.image_size[0]}x{self.image_size[1]} pixels")
+        parts += ["trimmed"] if self.trim else []
+        parts.append("padded" if self.shape == "pad" else "squeezed")
+        return ", ".join(parts if self.views == "one" else [*parts, f"{VIEW_COUNTS[self.views]} views"])
 
     def blank(self, count: int) -> Tensor:
         """Inputs of the right shape, from a generator of their own."""

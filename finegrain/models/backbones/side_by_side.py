@@ -12,6 +12,12 @@ from finegrain.models.backbones.settings import BackboneSettings
 from finegrain.models.standardise import unit_scale
 
 
+def balancing_scale(features: Tensor, widths: list[int]) -> Tensor:
+    share, active = sum(widths) / len(widths), (features != 0).float().mean(dim=0)
+    parts = zip(features.std(dim=0, correction=0).split(widths), active.split(widths), strict=True)
+    return torch.cat([unit_scale(*part) * math.sqrt(share / len(part[0])) for part in parts])
+
+
 class SideBySide(Backbone):
     """Its features are standardised on the training images. The cache holds each member's as they come."""
 
@@ -32,11 +38,8 @@ class SideBySide(Backbone):
 
     def balance(self, cached: Tensor) -> None:
         """Gives every read-out of every backbone the same total variance on these training features."""
-        cached = cached.cpu()
-        share, active = self.width / len(self.widths), (cached != 0).float().mean(dim=0)
-        parts = zip(cached.std(dim=0, correction=0).split(self.widths), active.split(self.widths), strict=True)
-        self.centre.copy_(cached.mean(dim=0))
-        self.scale.copy_(torch.cat([unit_scale(*part) * math.sqrt(share / len(part[0])) for part in parts]))
+        self.centre.copy_(cached.cpu().mean(dim=0))
+        self.scale.copy_(balancing_scale(cached.cpu(), self.widths))
 
     def as_cached(self, features: Tensor) -> Tensor:
         return torch.where(self.scale > 0, features / self.scale, 0) + self.centre

@@ -1,0 +1,88 @@
+"""What `fit` says of a detector, beside what that detector then does on classes and pictures that it never had.
+
+    python benchmarks/fit.py DATA plankton chromosomes --effort standard --draws 10
+
+Each draw holds out a fifth of the classes, and a quarter of the objects of every class. The detector is tested on
+that quarter alone. `--set` takes recipe keys, as `finegrain fit` does.
+"""
+
+import argparse
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.metrics import roc_auc_score
+
+from finegrain import Detector
+from finegrain.detector.fitting.from_pictures import fit_pictures
+from finegrain.detector.fitting.options import fit_options
+from finegrain.inference.features import cached_features
+from finegrain.runtime.hashing import shuffled
+from finegrain.splits.labelled import LabelledPictures, read_labelled
+
+FIGURES = ["accuracy", "accepted", "caught", "auroc"]
+
+
+def divided(table: pd.DataFrame, draw: int, fixed_test: bool) -> tuple[pd.Series, pd.Series]:
+    """Which pictures are of held-out classes, and which are test pictures."""
+    classes = shuffled(set(table.lineage), "classes", draw)
+    is_held = table.lineage.isin(classes[: round(len(classes) / 5)])
+    turn = 3 if fixed_test else draw % 4
+    if table.group.all():
+        return is_held, pd.Series(pd.factorize(table.group, sort=True)[0] % 4 == turn)
+    return is_held, table.sort_values("id").groupby("lineage").cumcount().sort_index() % 4 == turn
+
+
+def features_of(detector: Detector, pictures: LabelledPictures) -> np.ndarray:
+    """What `detector.embed` gives, through the cache."""
+    trunk = detector.bundle.embedder.network.frozen_trunk()
+    batches = cached_features(trunk, pictures.table, pictures.sources).batches(trunk.device)
+    return torch.cat([trunk(batch).cpu() for batch in batches]).numpy()
+
+
+def outcome(verdicts: pd.DataFrame, test: pd.DataFrame, is_held: np.ndarray) -> dict[str, float]:
+    is_known, names = (verdicts.verdict == "known").to_numpy(), np.array([lineage[-1] for lineage in test.lineage])
+    return {
+        "accuracy": (verdicts.nearest.to_numpy() == names)[~is_held].mean(),
+        "accepted": is_known[~is_held].mean(),
+        "caught": 1 - is_known[is_held].mean(),
+        "auroc": roc_auc_score(is_held, verdicts.novelty),
+    }
+
+
+def one_draw(pictures: LabelledPictures, draw: int, arguments: Any) -> tuple[Detector, dict[str, Any]]:
+    table, started = pictures.table, time.perf_counter()
+    is_held, is_test = divided(table, draw, arguments.effort != "quick" or arguments.fixed_test)
+    train, test = (
+        replace(pictures, table=table[rows].reset_index(drop=True)) for rows in (~is_held & ~is_test, is_test)
+    )
+    detector = Detector(fit_pictures(train, fit_options(arguments.effort, arguments.set, thumbnails=False)))
+    seconds, found = time.perf_counter() - started, detector.predict(features_of(detector, test))
+    row = {f"estimated {name}": detector.estimate[name] for name in FIGURES}
+    return detector, row | outcome(found, test.table, is_held[is_test].to_numpy()) | {"seconds": seconds}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("hierarchies", nargs="+")
+    parser.add_argument("--effort", default="quick")
+    parser.add_argument("--draws", type=int, default=10)
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--fixed-test", action="store_true", help="The test pictures of the other efforts.")
+    arguments = parser.parse_args()
+    for name in arguments.hierarchies:
+        pictures, rows = read_labelled(name, [], None, arguments.data, skip_broken=True), []
+        for draw in range(arguments.draws):
+            detector, row = one_draw(pictures, draw, arguments)
+            rows.append(row)
+            chosen = detector.bundle.embedder.reader.model.in_words(), detector.bundle.info.settings.novel.name
+            print(name, draw, *(f"{value:.3f}" for value in row.values()), *chosen, flush=True)
+        print(f"{name}, the mean of {len(rows)} draws:", pd.DataFrame(rows).mean().round(3).to_dict(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+"""The frozen backbones that the search chooses among, and what each costs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from finegrain.files.framing import subject_box
+from finegrain.files.yaml import read_document
+from finegrain.inference.frozen import frozen_backbone
+from finegrain.models.backbones.blocks import blocks_of
+from finegrain.models.backbones.readouts import has_readouts
+from finegrain.models.backbones.settings import VIEW_COUNTS
+from finegrain.models.cost import count_flops
+from finegrain.models.settings import ModelSettings
+from finegrain.runtime.paths import shipped
+from finegrain.sources.base import Source
+from finegrain.splits.manifest import read_picture
+
+UNIT_FLOPS = 12.25e9
+"""A cost of 1 is DINOv2-small on one picture of 224 pixels: an eighth of a second on two cores."""
+MAX_COST = 4.2
+"""No choice is slower to use than `bases/best`."""
+EVERY_READOUT = ["class", "patches", "spread"]
+_SIZES = (112, 224)
+_DEPTHS = (1 / 3, 1 / 2, 2 / 3, 5 / 6)
+_LOOKED_AT = 40
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Each method gives the values of some keys. A key that the user has set keeps its value."""
+
+    start: ModelSettings
+    given: Mapping[str, Any]
+
+    def changed(self, model: ModelSettings, **changes: Any) -> ModelSettings:
+        return ModelSettings.model_validate(model.dump() | {k: v for k, v in changes.items() if k not in self.given})
+
+    @cached_property
+    def base(self) -> ModelSettings:
+        """int8 would have to be compiled for every candidate."""
+        return self.changed(self.start, inference="auto")
+
+    @cached_property
+    def _network(self) -> Any:
+        return frozen_backbone(self.base).members[0].net
+
+    @property
+    def blocks(self) -> int:
+        return len(blocks_of(self._network))
+
+    @property
+    def depths(self) -> list[int | None]:
+        """None is the whole network."""
+        if "depth" in self.given or len(self.base.names) > 1:
+            return [self.base.depth]
+        return [*sorted({round(share * self.blocks) for share in _DEPTHS} - {0, self.blocks}), None]
+
+    @property
+    def readouts(self) -> list[list[str]]:
+        """The widest comes last."""
+        if "readout" in self.given or not has_readouts(self._network):
+            return [list(self.base.readout)]
+        return [EVERY_READOUT[:count] for count in (1, 2, 3)]
+
+    @property
+    def sizes(self) -> list[Any]:
+        return [self.base.image_size] if self.given.keys() & {"image_size", "resize"} else list(_SIZES)
+
+    @property
+    def views(self) -> list[str]:
+        """The further ones, in rising order."""
+        is_square = self.base.image_size[0] == self.base.image_size[1]
+        return [] if "views" in self.given else [name for name in VIEW_COUNTS if name != "turns" or is_square][1:]
+
+    def framings(self, images: pd.DataFrame, sources: Mapping[str, Source]) -> list[dict[str, Any]]:
+        """Padding is tried unless all are square, and trimming where many have a plain border."""
+        some = images[:: max(1, len(images) // _LOOKED_AT)].itertuples()
+        looks = [(p.shape[1] / p.shape[0], subject_box(p)) for p in (read_picture(row, sources, None) for row in some)]
+        found = [{"shape": "squeeze", "trim": False}]
+        if np.abs(np.log([ratio for ratio, _ in looks])).mean() > 0.05:
+            found.append({"shape": "pad", "trim": False})
+        if np.mean([box is not None for _, box in looks]) > 0.5:
+            found += [{"shape": "squeeze", "trim": True}, {"shape": "pad", "trim": True}]
+        return found
+
+    def larger(self, model: ModelSettings) -> list[ModelSettings]:
+        """The pair of `bases/best`, and its larger backbone alone, framed like this model."""
+        if self.given.keys() & {"backbone", "depth", "pretrained"}:
+            return []
+        best = read_document(shipped("recipes")["bases/best"]).data["model"]
+        plain = {"image_size": best["image_size"], "depth": None, "views": "one", "readout": ["class"]}
+        return [self.changed(model, backbone=names, **plain) for names in (best["backbone"], best["backbone"][0])]
+
+    def cost(self, model: ModelSettings) -> float:
+        total = 0.0
+        for name in model.names:
+            whole = model.model_copy(update={"backbone": name, "views": "one", "readout": ["class"], "depth": None})
+            if (key := (name, whole.image_size)) not in self._costs:
+                backbone = frozen_backbone(whole)
+                flops = count_flops(backbone, whole, backbone.device)
+                self._costs[key] = flops / UNIT_FLOPS, len(blocks_of(backbone.members[0].net))
+            cost, blocks = self._costs[key]
+            total += cost * model.depth / blocks if model.depth else cost
+        return total * VIEW_COUNTS[model.views]
+
+    @cached_property
+    def _costs(self) -> dict[Any, tuple[float, int]]:
+        return {}

@@ -1,0 +1,92 @@
+"""The features of many candidates from few passes: one pass gives every depth and read-out, and views are shared."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from finegrain.compute.patching import replaced, watching
+from finegrain.files.array_cache import cached_rows
+from finegrain.images.store import image_keys
+from finegrain.inference.frozen import frozen_backbone
+from finegrain.inference.inputs import pixel_inputs
+from finegrain.models.backbones.base import Backbone, view_of
+from finegrain.models.backbones.blocks import blocks_of
+from finegrain.models.backbones.engines import fixed_copy
+from finegrain.models.backbones.settings import VIEW_COUNTS
+from finegrain.models.backbones.side_by_side import balancing_scale
+from finegrain.models.settings import ModelSettings
+from finegrain.runtime.hashing import digest
+from finegrain.runtime.paths import cache_folder
+from finegrain.sources.base import Source
+
+_SHARD_ROWS = 128
+
+Parts = dict[tuple[int | None, str], Tensor]
+"""Features by depth and read-out."""
+
+
+@dataclass(frozen=True)
+class Probes:
+    images: pd.DataFrame
+    sources: Mapping[str, Source]
+    depths: Sequence[int | None]
+    readouts: Sequence[str]
+    _kept: dict[Any, Parts] = field(default_factory=dict)
+
+    def features(self, model: ModelSettings) -> Tensor:
+        """What this model would give, standardised so that each read-out of each backbone weighs the same."""
+        parts = []
+        for name in model.names:
+            views = [self._parts(model, name, view) for view in range(VIEW_COUNTS[model.views])]
+            parts += [
+                torch.stack([view[model.depth, readout] for view in views]).mean(dim=0) for readout in model.readout
+            ]
+        features = torch.cat(parts, dim=1)
+        return (features - features.mean(dim=0)) * balancing_scale(features, [part.shape[1] for part in parts])
+
+    def _parts(self, model: ModelSettings, name: str, view: int) -> Parts:
+        if (key := (name, model.input_name, view)) not in self._kept:
+            whole = {"backbone": name, "depth": None, "views": "one", "readout": self.readouts, "inference": "fp32"}
+            self._kept[key] = self._probed(frozen_backbone(model.model_copy(update=whole)).members[0], view)
+        return self._kept[key]
+
+    def _probed(self, backbone: Backbone, view: int) -> Parts:
+        settings, blocks = backbone.settings, len(blocks_of(backbone.net))
+        depths = [depth for depth in self.depths if depth is None or depth <= blocks]
+
+        def compute(positions: list[int]) -> Iterator[Any]:
+            for batch in pixel_inputs(self.images.iloc[positions], self.sources, settings).batches(backbone.device):
+                yield from at_every_depth(backbone, view_of(batch, view), depths).cpu().numpy()
+
+        folder = cache_folder("features") / f"{digest(backbone.digest(), depths, view)}-{settings.input_name}"
+        keys, doing = (
+            image_keys(self.images, self.sources),
+            f"Trying {settings.backbone} at {settings.image_size[0]} pixels",
+        )
+        rows = cached_rows(folder, keys, (len(depths), backbone.width), np.float32, compute, doing, _SHARD_ROWS)
+        features = torch.from_numpy(rows.take(range(len(rows))))
+        return {
+            (depth, readout): part
+            for place, depth in enumerate(depths)
+            for readout, part in zip(settings.readout, features[:, place].split(backbone.widths, dim=1), strict=True)
+        }
+
+
+@torch.no_grad()
+def at_every_depth(backbone: Backbone, images: Tensor, depths: Sequence[int | None]) -> Tensor:
+    """Images x depths x features, as from networks that were cut there. The blocks run only once."""
+    reader, inputs, outputs = fixed_copy(backbone.reader), backbone.normalise(images), list[Any]()
+    blocks = blocks_of(reader if backbone.settings.readout == ["class"] else reader.net)
+    with watching(blocks, lambda block, given, output: outputs.append(output)):
+        whole = reader(inputs)
+
+    def cut_at(depth: int) -> Tensor:
+        with replaced(dict.fromkeys(blocks, lambda *_, **__: outputs[depth - 1])):
+            return reader(inputs)
+
+    return torch.stack([cut_at(depth) if depth else whole for depth in depths], dim=1)

@@ -1,0 +1,167 @@
+"""Choosing a frozen backbone and a score on a user's own pictures, by hiding some of the classes.
+
+Only half of the classes, the choosers, have a say. The others are left to judge the choice. The backbones see a
+sample of fixed size, so the time does not grow with the set.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+import torch
+
+from finegrain.adaptation.candidates import MAX_COST, Candidates
+from finegrain.adaptation.merit import HideInTurn, Result, best_of, by_class, cheapest_of_best
+from finegrain.adaptation.probes import Probes
+from finegrain.config.lineage import Lineage
+from finegrain.models.settings import SHRINKAGE, ModelSettings
+from finegrain.runtime.errors import InputError
+from finegrain.runtime.hashing import digest, shuffled
+from finegrain.runtime.progress import log
+from finegrain.scores import SCORES
+from finegrain.scores.base import Score
+from finegrain.scores.fit_data import FitData
+from finegrain.splits.labelled import LabelledPictures
+from finegrain.splits.manifest import numbered_groups
+
+SAMPLE = 600
+_PER_CLASS = 30
+_FEWEST_CLASSES = 8
+"""With fewer choosers, other classes stand beside them, though never hidden."""
+_LATE = 0.6
+"""A subject whose best block lies earlier than this is strange to the backbone, and a larger one will not know it."""
+_SCORE_SAMPLE = 3000
+_SHRINKAGES = (SHRINKAGE, 0.05, 0.01, 0.5)
+
+
+@dataclass(frozen=True)
+class Choice:
+    model: ModelSettings
+    single: ModelSettings
+    """The best candidate of the small backbone, which can be tuned."""
+    symmetry: str
+    """The most views that did no harm."""
+    choosers: list[Lineage]
+    pictures: int
+    tried: list[dict[str, Any]]
+
+    def dump(self) -> dict[str, Any]:
+        return vars(self) | {"model": self.model.dump(), "single": self.single.dump()}
+
+    @staticmethod
+    def load(data: dict[str, Any]) -> "Choice":
+        models = {name: ModelSettings.model_validate(data[name]) for name in ("model", "single")}
+        return Choice(**data | models | {"choosers": list(map(tuple, data["choosers"]))})
+
+
+def search_sample(known: pd.DataFrame) -> tuple[pd.DataFrame, list[Lineage]]:
+    """Some pictures of the choosers, of as many objects as may be; and the choosers."""
+    classes = shuffled(set(known.lineage), "choosers")
+    choosers = classes[: max(1, len(classes) // 2)]
+    place = {lineage: number for number, lineage in enumerate(classes[: max(_FEWEST_CLASSES, len(choosers))])}
+    table = known.assign(place=[place.get(lineage, -1) for lineage in known.lineage]).query("place >= 0")
+    table = table.assign(lot=list(map(digest, table.digest, table.box)), object=numbered_groups(table.group))
+    table = table.sort_values("lot").drop_duplicates("lot")
+    table = table.assign(repeat=table.groupby(["place", "object"]).cumcount()).sort_values(["place", "repeat", "lot"])
+    table = table.groupby("place").head(max(_PER_CLASS, SAMPLE // len(place)))[:SAMPLE]
+    return table.reset_index(drop=True), [lineage for lineage in choosers if place[lineage] <= table.place.max()]
+
+
+@dataclass
+class _Search:
+    candidates: Candidates
+    probes: Probes
+    known: FitData
+    """Its features are replaced by each candidate's."""
+    choosers: list[Lineage]
+    score: Score
+    hide: HideInTurn
+    results: dict[str, Result] = field(default_factory=dict)
+
+    def try_out(self, step: str, model: ModelSettings) -> Result:
+        if (key := digest(model.dump())) not in self.results:
+            features = self.probes.features(model)
+            known = FitData.of(
+                features, self.known.labels, self.known.classes, groups=self.known.groups, is_balanced=True
+            )
+            figures = by_class(
+                self.hide(known, self.score, self.choosers), list(map(known.classes.index, self.choosers))
+            )
+            self.results[key] = Result(step, model.in_words(), model, self.candidates.cost(model), figures)
+        return self.results[key]
+
+    def best_depth(self, step: str, model: ModelSettings) -> Result:
+        """With the widest read-out; and the network's own output, which serves best on subjects that it knows."""
+        candidates, readouts = self.candidates, self.candidates.readouts
+        models = [candidates.changed(model, depth=depth, readout=readouts[-1]) for depth in candidates.depths]
+        models.append(candidates.changed(model, depth=None, readout=readouts[0]))
+        return best_of([self.try_out(step, candidate) for candidate in models])
+
+    def try_views(self, start: Result) -> tuple[Result, str]:
+        """Each doubling is tried only if the one before did no harm. Returns the best, and the last that did none."""
+        harmless = [start]
+        for views in self.candidates.views:
+            model = self.candidates.changed(start.candidate, views=views)
+            if self.candidates.cost(self.candidates.changed(model, depth=None)) > MAX_COST:
+                break
+            if not (result := self.try_out("views", model)).ties_with(harmless[-1]):
+                break
+            harmless.append(result)
+        return best_of(harmless), harmless[-1].candidate.views
+
+
+def choose_backbone(pictures: LabelledPictures, candidates: Candidates, score: Score, hide: HideInTurn) -> Choice:
+    sample, choosers = search_sample(pictures.known)
+    log.info("Choosing a backbone on %d pictures. On two cores that takes up to 15 minutes.", len(sample))
+    labels, classes = pd.factorize(sample.lineage, sort=True)
+    known = FitData.of(
+        torch.empty(len(labels), 0), torch.tensor(labels), list(classes), groups=torch.tensor(sample.object.to_numpy())
+    )
+    probes = Probes(sample, pictures.sources, candidates.depths, candidates.readouts[-1])
+    search, (smallest, *larger) = _Search(candidates, probes, known, choosers, score, hide), candidates.sizes
+    framings = [
+        search.best_depth("framing", candidates.changed(candidates.base, image_size=smallest, **framing))
+        for framing in candidates.framings(sample, pictures.sources)
+    ]
+    framed = next(result for result in framings if result.ties_with(best_of(framings)))  # The plainest that will do.
+    sizes = [search.best_depth("size", candidates.changed(framed.candidate, image_size=size)) for size in larger]
+    viewed, symmetry = search.try_views(best_of([framed, *sizes]))
+    leader = search.best_depth("depth", viewed.candidate).candidate
+    for readout in candidates.readouts:
+        search.try_out("read-out", candidates.changed(leader, readout=readout))
+    single = cheapest_of_best(list(search.results.values()))
+    if not leader.depth or leader.depth >= _LATE * candidates.blocks:
+        try:
+            for model in candidates.larger(leader):
+                search.try_out("backbone", model)
+        except InputError as error:
+            log.warning("The larger backbone is not tried: %s", error)
+    winner = cheapest_of_best(list(search.results.values()))
+    log.info("Of %d candidates, it takes %s", len(search.results), winner.name)
+    tried = [result.row(result is winner) for result in search.results.values()]
+    return Choice(winner.candidate, single.candidate, symmetry, choosers, len(sample), tried)
+
+
+def choose_score(
+    known: FitData, choosers: Sequence[Lineage], start: Score | None, shrinkage: float | None, hide: HideInTurn
+) -> tuple[Score, float, list[dict[str, Any]]]:
+    """On the winner's features: the novel score, the shrinkage and what was tried. Either may be given, and is kept."""
+    rows = known.sample(_SCORE_SAMPLE)
+    options = {"groups": known.objects[rows], "is_balanced": known.is_balanced}
+    known = FitData.of(known.outputs.features[rows], known.labels[rows], known.classes, **options)
+    labels, results = list(map(known.classes.index, choosers)), list[Result]()
+
+    def try_out(step: str, score: Score, value: float) -> None:
+        figures = by_class(hide(replace(known, shrinkage=value), score, choosers), labels)
+        results.append(Result(step, f"{score.name}, shrinkage {value:g}", (score, value), 0.0, figures))
+
+    for value in _SHRINKAGES if shrinkage is None else [shrinkage]:
+        try_out("shrinkage", start or SCORES.parse({"name": "relative_discriminant", "shrinkage": value}), value)
+    value = cheapest_of_best(results).candidate[1]
+    if start is None:
+        for name in ("angular_discriminant", "discriminant", "mahalanobis_pp"):
+            try_out("score", SCORES.parse({"name": name, "shrinkage": value}), value)
+        try_out("score", SCORES.parse("knn"), value)
+    winner = cheapest_of_best(results)
+    return *winner.candidate, [result.row(result is winner) for result in results]

@@ -1,0 +1,160 @@
+"""Tuning a backbone on a user's pictures, with the one training loop."""
+
+import copy
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import torch
+from numpy.random import Generator
+from pydantic import ConfigDict
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from finegrain.compute.tensor_files import load_tensors, read_tensor_info, save_tensors
+from finegrain.config.settings import validate
+from finegrain.files.yaml import Document, Place
+from finegrain.images.batches import Batch
+from finegrain.images.store import image_keys
+from finegrain.inference.passes import outputs_of
+from finegrain.methods.base import Method, Session
+from finegrain.models.backbones.base import Backbone
+from finegrain.models.backbones.blocks import blocks_of
+from finegrain.models.backbones.side_by_side import SideBySide
+from finegrain.models.build import Blueprint
+from finegrain.models.network import Network
+from finegrain.models.standardise import Standardise
+from finegrain.runtime.errors import Faults
+from finegrain.runtime.hashing import digest
+from finegrain.runtime.locks import locked
+from finegrain.runtime.paths import cache_folder
+from finegrain.sources.base import Source
+from finegrain.splits.hierarchy import Hierarchy
+from finegrain.splits.manifest import Split
+from finegrain.training.data import TrainingJob
+from finegrain.training.loop import train_network
+from finegrain.training.settings import TrainSettings
+
+_SCALE, _SMOOTHING = 16, 0.1
+_FOR_MEANS, _WATCHED = 8, 32
+_REPLICATE = 1
+"""OpenCV's border mode that repeats the edge, which keeps a plain background plain."""
+
+
+class _CosineNetwork(Network):
+    def __init__(self, backbone: Backbone, classes: int) -> None:
+        super().__init__()
+        self.backbone, self.num_classes, self.standardise = backbone, classes, Standardise(backbone.width)
+        self.directions = nn.Parameter(torch.zeros(classes, backbone.width))
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        features = self.backbone(images).float()
+        return {
+            "logits": _SCALE * normalize(self.standardise(features)) @ normalize(self.directions).T,
+            "features": features,
+        }
+
+
+class _CosineTuning(Method):
+    """The head starts at the class means, so that the first steps do not wreck the pretrained features."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+    name: str = "cosine_tuning"
+    backbone: Backbone
+
+    def build(self, blueprint: Blueprint) -> Network:
+        return _CosineNetwork(self.backbone, len(blueprint.classes))
+
+    @torch.no_grad()
+    def start(self, model: Any, session: Session) -> None:
+        rows = pd.Series(session.train_labels.numpy()).groupby(session.train_labels.numpy()).head(_FOR_MEANS)
+        features = outputs_of(model, session.train.subset(rows.index.to_numpy())).features.to(model.device)
+        model.standardise.fit(features)
+        sums = model.directions.index_add(
+            0, torch.tensor(rows.to_numpy()).to(model.device), model.standardise(features)
+        )
+        model.directions.copy_(normalize(sums))
+
+    def losses(self, model: Any, batch: Batch, rng: Generator) -> dict[str, Tensor]:
+        return {"known": cross_entropy(model(batch.images).logits.float(), batch.targets, label_smoothing=_SMOOTHING)}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """How a backbone is to be tuned."""
+
+    epochs: int
+    frozen_blocks: int
+    symmetry: str
+    given: Mapping[str, Any]
+    """The user's own keys of the `train` block."""
+
+    def settings(self, epochs: int) -> TrainSettings:
+        usual = {"lr": 1e-4, "weight_decay": 0.05, "warmup": 0.1, "batch_size": 16, "clip_norm": 1.0}
+        fixed = {"epochs": epochs, "checkpoint": "last"}
+        data, faults = usual | {"augment": self._augmentation()} | dict(self.given) | fixed, Faults()
+        settings = validate(TrainSettings, Document(data, {(): Place("--set train")}), faults)
+        faults.raise_any()
+        return settings
+
+    def _augmentation(self) -> list[dict[str, Any]]:
+        """A subject that gains from flipped views has no upright, and may be turned by any angle."""
+        angle = 180 if self.symmetry in ("flips", "turns") else 10
+        moves = {"rotate": [-angle, angle], "scale": [0.9, 1.1], "translate_percent": [-0.04, 0.04]}
+        steps = [{"name": "Affine", **moves, "border_mode": _REPLICATE, "p": 0.9}, {"name": "RandomGamma"}]
+        return steps if self.symmetry == "one" else [{"name": "HorizontalFlip"}, *steps]
+
+    def trainable(self, member: Backbone) -> Backbone:
+        net, names = (
+            copy.deepcopy(member.net).requires_grad_(True),
+            {block: n for n, block in member.root.named_modules()},
+        )
+        last_frozen = names[blocks_of(member.net)[self.frozen_blocks - 1]] if self.frozen_blocks else None
+        return Backbone(
+            net, member.normalise, member.settings.model_copy(update={"freeze": last_frozen, "views": "one"})
+        )
+
+    def seconds_per_picture(self, member: Backbone) -> float:
+        """Of a training step here. The first two warm the device up."""
+        backbone, images, started = self.trainable(member), member.settings.blank(16).to(member.device), 0.0
+        for _ in range(2 if images.is_cpu else 3):
+            started = time.perf_counter()
+            backbone(images).sum().backward()
+            next(weight.grad for weight in backbone.parameters() if weight.grad is not None).cpu()
+        return (time.perf_counter() - started) / len(images)
+
+    def tuned(self, member: Backbone, images: pd.DataFrame, sources: Mapping[str, Source], epochs: int) -> Backbone:
+        """A frozen copy that has learnt these labelled rows, and no others. The cache lets it go on after a kill."""
+        backbone, settings = self.trainable(member), self.settings(epochs)
+        made_of = member.digest(), member.settings.input_name, image_keys(images, sources), images.lineage.tolist()
+        folder = cache_folder("inits") / "tuned" / digest(made_of, self.frozen_blocks, settings.dump())
+        weights, checkpoint = folder / "model.safetensors", folder / "checkpoint.safetensors"
+        with locked(folder):
+            if read_tensor_info(weights) is None:
+                train_network(_job(backbone, images, sources, settings), None, checkpoint)
+                save_tensors(weights, backbone.state_dict(), "tuned")
+                checkpoint.unlink(missing_ok=True)
+            backbone.load_state_dict(load_tensors(weights)[0])
+        return Backbone(backbone.net, backbone.normalise, member.settings).eval()
+
+
+def as_trunk(member: Backbone) -> Backbone:
+    """As `build_backbone` would give it."""
+    return member if len(member.widths) == 1 else SideBySide([member], member.settings).to(member.device).eval()
+
+
+def _job(
+    backbone: Backbone, images: pd.DataFrame, sources: Mapping[str, Source], settings: TrainSettings
+) -> TrainingJob:
+    """The loop wants images to report on. It gets some of those that it trains on, and they choose nothing."""
+    watched = images[:: max(1, len(images) // _WATCHED)]
+    manifest = pd.concat([images.assign(set="train"), watched.assign(set="val")], ignore_index=True).assign(
+        role="known"
+    )
+    split = Split(Hierarchy.model_construct(source=sources[""]), manifest, pd.DataFrame())
+    model: Any = backbone.settings
+    return TrainingJob(
+        split, manifest.set == "val", None, model, _CosineTuning(backbone=backbone), settings, 0, "training"
+    )

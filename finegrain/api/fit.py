@@ -1,0 +1,78 @@
+"""`fit`: a detector from labelled pictures."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from finegrain.adaptation.search import Choice
+from finegrain.compute import distributed
+from finegrain.config.overrides import Overrides
+from finegrain.detector.detector import Detector
+from finegrain.detector.fitting.from_pictures import choose, fit_pictures, key_of
+from finegrain.detector.fitting.options import fit_options
+from finegrain.execution.embedding import embed_in_shares
+from finegrain.files.folders import check_output
+from finegrain.runtime.locks import using_cache
+from finegrain.runtime.paths import PathLike
+from finegrain.runtime.progress import log
+from finegrain.sources.labelling import IRRELEVANT
+from finegrain.splits.labelled import irrelevant_folder, level_names, read_labelled
+
+
+@using_cache()
+def fit(
+    source: PathLike,
+    out: PathLike,
+    *,
+    levels: str | Sequence[str] | None = None,
+    group: str | None = None,
+    irrelevant: PathLike | None = None,
+    effort: str = "standard",
+    accept: float | None = None,
+    set: Overrides = (),
+    data: PathLike | None = None,
+    thumbnails: bool = True,
+    skip_broken: bool = False,
+    slurm: str | Mapping[str, Any] | None = None,
+) -> Detector:
+    """Write a detector that has learnt from all the labelled pictures, with its `card.html` and `estimate.json`.
+
+    Args:
+        source: Class folders, a table of labels, or a hierarchy file.
+        out: The detector's folder. The same call goes on with work that was interrupted.
+        levels: The label columns, or names for the depths of the folders, from the top.
+        group: What the pictures of one object share: a table's column, or else `folder` or a pattern in their names.
+        irrelevant: A folder of pictures that are to be called foreign.
+        effort: `quick` takes one small backbone, `standard` searches for the best frozen one, `thorough` also tunes it.
+        accept: The share of known pictures to accept. By default 0.95.
+        set: Recipe keys that the search must keep, as in `{"model.image_size": 112}`.
+        data: The folder that a hierarchy's relative `root` starts from.
+        thumbnails: Whether to keep a few small pictures, for the card and the review page.
+        skip_broken: Whether to leave out pictures that are missing or broken.
+        slurm: Options for jobs that divide the pictures among them.
+
+    Example:
+        >>> finegrain.fit("photos", "out/detector", effort="quick").estimate["caught"]
+    """
+    folder, options = Path(out), fit_options(effort, set, thumbnails, accept=accept)
+    check_output(folder, "detector")
+    pictures = read_labelled(source, level_names(levels), group, data, skip_broken)
+    if irrelevant is not None:
+        pictures = pictures.with_irrelevant(IRRELEVANT, irrelevant_folder(irrelevant), skip_broken)
+    check_output(folder, "detector", key_of(pictures, options))
+    known = pictures.known
+    log.info("Learning %s classes from %s pictures", f"{known.lineage.nunique():,}", f"{len(known):,}")
+    with distributed.working_together():
+        chosen = distributed.on_main_process(lambda: (found := choose(pictures, options)) and found.dump())
+    choice = Choice.load(chosen) if chosen else None
+    if options.effort != "thorough":  # Otherwise the backbone may yet change.
+        embed_in_shares(pictures, choice.model if choice else options.recipe.model, slurm)
+    made: list[Detector] = []
+
+    def finish() -> None:
+        made.append(Detector(fit_pictures(pictures, options, choice), str(out)))
+        made[0].save(folder)
+
+    with distributed.working_together():
+        distributed.on_main_process(finish)
+    return made[0] if made else Detector.load(folder)

@@ -1,0 +1,230 @@
+"""The detector that a program holds."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from functools import cache
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from finegrain.compute.distributed import using_device
+from finegrain.config.lineage import Lineage
+from finegrain.config.overrides import Overrides
+from finegrain.detector.embedder import EmbeddedBatch
+from finegrain.detector.fitting.examples import Examples, row_hashes
+from finegrain.detector.inputs import Crop
+from finegrain.detector.labels import as_group_names, as_lineages
+from finegrain.detector.storage.bundle import Bundle
+from finegrain.detector.verdicts import group_verdicts, picture_verdicts
+from finegrain.files.folders import check_output
+from finegrain.runtime.errors import InputError, listed
+from finegrain.runtime.locks import locked
+from finegrain.runtime.paths import PathLike
+from finegrain.runtime.progress import log
+from finegrain.sources.groups import BY_FOLDER, groups_of
+from finegrain.splits.spellings import with_known_spelling
+
+
+# Methods that fit, discover or save import their modules when called: a service that only predicts needs none of them.
+class Detector:
+    """Says of each picture whether it is known, novel or foreign. It never changes, and threads may share it.
+
+    Example:
+        >>> detector = finegrain.Detector.load("out/detector")
+        >>> detector.predict(["a.jpg", "b.jpg"]).answer
+    """
+
+    changes = ""
+    """If this detector was made from another: what it gained and lost, in words."""
+
+    def __init__(self, bundle: Bundle, origin: str = "This detector", changes: str = "") -> None:
+        self.bundle, self._origin, self.changes = bundle, origin, changes
+
+    def __repr__(self) -> str:
+        return f"<Detector of {len(self.classes):,} classes>"
+
+    @property
+    def classes(self) -> list[Lineage]:
+        """Each known class, as its names from the top of the tree down."""
+        return list(self.bundle.rule.classes)
+
+    @property
+    def levels(self) -> list[str]:
+        """The names of the tree's levels."""
+        return list(self.bundle.info.levels)
+
+    @property
+    def estimate(self) -> Mapping[str, Any]:
+        """How good it is, as `estimate.json` has it: `accuracy`, `accepted`, `caught`, `auroc` and more."""
+        return deepcopy(self.bundle.estimate)
+
+    @classmethod
+    def load(cls, folder: PathLike, *, device: str | None = None) -> "Detector":
+        """Open the folder that `fit`, `export` or `save` wrote.
+
+        Args:
+            folder: The detector's folder.
+            device: Such as `cpu`, `cuda:1` or `mps`. By default $FINEGRAIN_DEVICE, or else the best there is.
+        """
+        with using_device(device):
+            return cls(Bundle.load(Path(folder)), str(folder))
+
+    @classmethod
+    def fit(
+        cls,
+        features: Any,
+        lineages: Any,
+        accept: float = 0.95,
+        *,
+        precision: float | None = None,
+        groups: Any = None,
+        levels: Sequence[str] | None = None,
+        effort: str = "standard",
+        irrelevant: Any = None,
+        set: Overrides = (),
+    ) -> "Detector":
+        """Make a detector of labelled pictures, or of your own features.
+
+        Args:
+            features: Pictures, as `predict` takes them; or N x D numbers, from a model that has not seen these labels.
+            lineages: For each, its names from the top of the tree down.
+            accept: The share of known images to accept.
+            precision: The share of named ancestors that must be right. By default 0.8.
+            groups: For each, the object that it shows, if several show one. Copies count as one object anyway.
+            levels: The names of the tree's levels.
+            effort: For pictures: `quick`, `standard` or `thorough`, as in `finegrain fit`.
+            irrelevant: Pictures or features of what is to be called foreign.
+            set: Recipe keys that the search must keep, as in `{"model.image_size": 112}`.
+
+        Example:
+            >>> detector = finegrain.Detector.fit(paths, species, groups=bursts, effort="quick")
+            >>> detector.estimate["caught"]
+        """
+        from finegrain.detector.fitting.from_arguments import fit_given
+        from finegrain.detector.fitting.options import fit_options
+
+        options = fit_options(effort, set, at="Detector.fit", accept=accept, precision=precision)
+        given = list(features) if isinstance(features, Iterator) else features
+        return cls(fit_given(given, lineages, groups, levels, irrelevant, options))
+
+    def predict(
+        self, pictures: Any, *, groups: Any = None, group_by: str | None = None, banner: int | None = None
+    ) -> pd.DataFrame:
+        """Judge one picture or many.
+
+        Args:
+            pictures: Paths, folders, bytes, open files, PIL images or uint8 arrays; or N x D features.
+            groups: For each picture, the object that it shows. Each object then gets one verdict.
+            group_by: In place of `groups`: `folder`, or a pattern in the files' names.
+            banner: Rows to cut off each picture's foot. By default, as many as in training.
+
+        Returns:
+            The table of `finegrain predict`. A broken picture's row has only its `path` and its `error`.
+        """
+        batch, rule = self._embed(pictures, banner), self.bundle.rule
+        if groups is None and not group_by:
+            return picture_verdicts(rule, batch)
+        if rule.calibration.groups is None:
+            raise InputError(
+                f"{self._origin}: it has no thresholds for groups. Export its run again, with a score that does not "
+                "run the model: finegrain export RUN --out DETECTOR"
+            )
+        if groups is None and group_by:
+            _warn_of_groups_across_folders(batch.names, groups := _groups_by(group_by, batch), group_by)
+        return group_verdicts(rule, batch, groups, self.bundle.info.settings.accept)
+
+    def embed(self, pictures: Any) -> NDArray[np.float32]:
+        """The N x D features that the scores read, for pictures as `predict` takes them."""
+        return self._embed(pictures).features().numpy()
+
+    def discover(
+        self, pictures: Any, *, groups: Any = None, group_by: str | None = None, banner: int | None = None
+    ) -> pd.DataFrame:
+        """Judge a batch, and group its unknowns into proposed classes.
+
+        Args:
+            pictures: As for `predict`.
+            groups: For each picture, the object that it shows, so that a burst counts once.
+            group_by: As for `predict`. By default, the pattern of the training pictures.
+            banner: As for `predict`.
+
+        Returns:
+            `predict`'s table with `cluster`, which is missing for a picture in no proposed class. The table's `attrs`
+            hold `unknown_share` and `drift_p`.
+        """
+        from finegrain.detector.discovering import discovered
+
+        batch, pattern = self._embed(pictures, banner), group_by or self.bundle.info.group_pattern
+        return discovered(self.bundle, batch, _groups_by(pattern, batch) if groups is None and pattern else groups)
+
+    def add(self, pictures: Any, lineages: Any, *, groups: Any = None, banner: int | None = None) -> "Detector":
+        """Make a new detector that also knows these pictures. Its `changes` says what that did.
+
+        Args:
+            pictures: As for `predict`. One that the detector holds already gets its new label.
+            lineages: For each picture, the names of its class, new or old, from the top down. None means irrelevant.
+            groups: For each picture, the object that it shows. By default, by the pattern of the training pictures.
+            banner: As for `predict`.
+        """
+        from finegrain.detector.editing import added, examples_of
+
+        stored = examples_of(self.bundle, self._origin)
+        given, draw = self._labelled(pictures, lineages, groups, banner)
+        bundle, changes = added(self.bundle, stored, given, draw)
+        return type(self)(bundle, changes=changes)
+
+    def save(self, folder: PathLike) -> Path:
+        """Write this detector into a new folder, for `load` and the commands. Returns the folder."""
+        from finegrain.detector.storage.writing import write_detector
+
+        with locked(Path(folder)):
+            check_output(Path(folder), "detector", self.bundle.info.key)
+            write_detector(self.bundle, Path(folder))
+        return Path(folder)
+
+    def _embed(self, pictures: Any, banner: int | None = None) -> EmbeddedBatch:
+        info, embedder = self.bundle.info, self.bundle.embedder.with_banner(banner)
+        if not isinstance(batch := pictures, EmbeddedBatch):
+            batch = embedder.embed(pictures, self.bundle.rule.novel, self._origin, info.feature_names)
+        if info.trained_on_boxes and not all(isinstance(picture, Crop) for picture in batch.pictures):
+            _warn_once(f"{self._origin} learnt from objects cropped to their boxes. Give it crops like those.")
+        return batch
+
+    def _labelled(
+        self, pictures: Any, lineages: Any, groups: Any, banner: int | None
+    ) -> tuple[Examples, Callable[[str], bytes | None]]:
+        """Examples, and what draws their thumbnails."""
+        batch, reader = self._embed(pictures, banner), self.bundle.embedder.with_banner(banner).reader
+        if not len(features := batch.features()):
+            raise InputError("pictures: there are none. Pass at least one.")
+        labels = with_known_spelling(as_lineages(lineages, len(features), len(self.levels), True), self.classes)
+        names, pattern = as_group_names(groups, len(features)), self.bundle.info.group_pattern
+        if pattern:
+            names = [given or found for given, found in zip(names, _groups_by(pattern, batch), strict=True)]
+        hashes = [reader.hash_of(picture) for picture in batch.pictures] or row_hashes(features)
+        by_hash = dict(zip(hashes, batch.pictures, strict=False))
+        examples = Examples.of(features, labels, id=batch.names, hash=hashes, group=names)
+        return examples, lambda key: reader.thumbnail(by_hash[key]) if key in by_hash else None
+
+
+@cache
+def _warn_once(text: str) -> None:
+    log.warning("%s", text)
+
+
+def _groups_by(pattern: str, batch: EmbeddedBatch) -> list[str]:
+    groups = groups_of(list(map(PurePath, batch.names)), pattern)
+    return [group if name else "" for group, name in zip(groups, batch.names, strict=True)]
+
+
+def _warn_of_groups_across_folders(paths: Sequence[str], groups: Sequence[str], pattern: str) -> None:
+    folders = pd.Series([str(PurePath(path).parent) for path in paths]).groupby(list(groups)).nunique()
+    if pattern != BY_FOLDER and len(spread := folders[(folders > 1) & (folders.index != "")]):
+        log.warning(
+            "The pictures of %s lie in several folders, and are judged as one object. If each folder numbers its "
+            "own, take the folder into the pattern, as in '([^/]+/burst\\d+)_'.",
+            listed(spread.index, 3),
+        )

@@ -1,0 +1,134 @@
+"""Making a new detector from an old one's examples, without its pictures."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from finegrain.config.lineage import Lineage, path_of
+from finegrain.detector.fitting.copies import find_same
+from finegrain.detector.fitting.estimate import known_outcomes
+from finegrain.detector.fitting.examples import IRRELEVANT, Examples
+from finegrain.detector.fitting.fit import FEW_OBJECTS, fit_data, fit_detector
+from finegrain.detector.fitting.irrelevant import fit_irrelevant
+from finegrain.detector.fitting.out_of_fold import held_out_folds, refusal_of_folds
+from finegrain.detector.fitting.rule import calibration_images
+from finegrain.detector.info import Event
+from finegrain.detector.storage.bundle import Bundle
+from finegrain.measures.intervals import wilson
+from finegrain.models.heads.linear import trunk_of
+from finegrain.runtime.errors import InputError
+from finegrain.runtime.hashing import digest
+
+Draw = Callable[[str], bytes | None]
+"""Gives the thumbnail of the example with a hash, if its picture is at hand."""
+
+
+def examples_of(bundle: Bundle, origin: str) -> Examples:
+    """Those of a detector that can be fitted again from them."""
+    if trunk_of(bundle.embedder.network) is None:
+        raise InputError(
+            f"{origin}: only a plain classifier on a frozen backbone can learn without its old pictures. Train again "
+            "with the new ones, or make the detector with `finegrain fit`."
+        )
+    if bundle.examples is None:
+        raise InputError(
+            f"{origin}: it lacks the features of its training images. Export its run again, and use that: "
+            "finegrain export RUN --out DETECTOR"
+        )
+    if bundle.examples.known.table.hash.isin(bundle.embedder.learnt_from).all():
+        raise InputError(
+            f"{origin}: its backbone was tuned on all of its examples, so none can set a new threshold. Train again "
+            "with the new ones, or make the detector with `finegrain fit --effort thorough`."
+        )
+    if refusal_of_folds(score := bundle.rule.novel.score, True) or score.name == "temperature":
+        raise InputError(
+            f"{origin}: its score '{score.name}' cannot be fitted again from features. Export its run with another: "
+            "finegrain export RUN --out DETECTOR --novel relative_discriminant"
+        )
+    return bundle.examples
+
+
+def refitted(
+    old: Bundle, examples: Examples, event: Event, draw: Draw = lambda key: None, **settings: Any
+) -> tuple[Bundle, pd.DataFrame]:
+    """With other examples or settings; and what became of each known example."""
+    changes = {"thresholds": "out_of_fold", "by_class": old.info.settings.by_class is not False} | settings
+    new_settings = old.info.settings.model_copy(update=changes)
+    key = digest(old.info.key, examples.digest(), new_settings.dump())
+    info = old.info.after(event, key=key, settings=new_settings)
+    new, outcomes = fit_detector(old.embedder, examples, info, old.rule.names.score if old.rule.names else None)
+    if old.thumbnails:
+        doubtful = (row["hash"] for row in new.estimate["doubtful"])
+        new = replace(new, thumbnails=old.thumbnails.renewed(examples, doubtful, draw))
+    return new, outcomes
+
+
+def added(old: Bundle, stored: Examples, given: Examples, draw: Draw) -> tuple[Bundle, str]:
+    """The new bundle, and what has changed, in words. A picture that is stored already only gets its new label."""
+    given = _without_repeats(given)
+    same = find_same(given.features, stored.features).tolist()
+    lineages = {there: given.table.lineage[here] for here, there in same}
+    relabelled = {there: lineage for there, lineage in lineages.items() if lineage != stored.table.lineage[there]}
+    fresh = given.without(np.isin(np.arange(len(given)), [here for here, _ in same]))
+    counts = Counter([*fresh.table.lineage, *relabelled.values()])
+    repeats = (
+        [f"Stored already: {len(given) - len(fresh):,} picture(s), {len(relabelled):,} relabelled"] if same else []
+    )
+    if not counts:
+        return old, "\n".join([*repeats, "Nothing has changed."])
+    examples = stored.relabelled(relabelled).joined(fresh)
+    event = Event(action="add", summary=f"{len(fresh):,} picture(s) added and {len(relabelled):,} relabelled")
+    new, outcomes = refitted(old, examples, event, draw)
+    after = outcomes.set_axis(np.flatnonzero(examples.labels >= 0)[outcomes.index])
+    lines = [_class_line(lineage, count, old, new) for lineage, count in sorted(counts.items()) if lineage]
+    if IRRELEVANT in counts:
+        lines.append(f"Irrelevant: {counts[IRRELEVANT]:,} picture(s)")
+    lines += [*repeats, *effect_on_old_classes(old, stored, after.drop(index=list(relabelled), errors="ignore"))]
+    return new, "\n".join(
+        [*lines, "Recognised means accepted and named rightly, by a fit that has not seen the object."]
+    )
+
+
+def _without_repeats(given: Examples) -> Examples:
+    pairs = find_same(given.features, given.features)
+    is_repeat, table = np.zeros(len(given), dtype=bool), given.table
+    for first, second in pairs[pairs[:, 0] < pairs[:, 1]].tolist():
+        if table.lineage[first] != table.lineage[second]:
+            one, other = (table.id[row] or f"pictures[{row}]" for row in (first, second))
+            raise InputError(f"{other}: this is the same picture as {one}, with another label. Keep one.")
+        is_repeat[second] = True
+    return given.without(is_repeat)
+
+
+def _class_line(lineage: Lineage, count: int, old: Bundle, new: Bundle) -> str:
+    row = new.estimate["classes"][list(new.rule.classes).index(lineage)]
+    start = f"{'More of' if lineage in old.rule.classes else 'New class'} {path_of(lineage)}: {count:,} picture(s)"
+    if row["objects"] < FEW_OBJECTS or row["judged"] < FEW_OBJECTS:
+        return f"{start}. With {row['objects']} different object(s), it is too early to say how many are recognised"
+    low, high = wilson(row["recognised"], min(row["objects"], row["judged"]))
+    return f"{start}, {row['recognised']:.0%} recognised (likely {low:.0%} to {high:.0%})"
+
+
+def effect_on_old_classes(old: Bundle, stored: Examples, after: pd.DataFrame) -> Sequence[str]:
+    """`after` has the new detector's outcomes, by position among the `stored` examples."""
+    known, settings = fit_data(old.embedder, stored, old.info), old.info.settings
+    irrelevant = fit_irrelevant(known, stored.irrelevant, settings.accept) if len(stored.irrelevant) else None
+    images = calibration_images(known, held_out_folds(known, settings.novel, settings.foreign), settings, irrelevant)
+    before = known_outcomes(known, images, settings.accept)
+    before = before.set_axis(np.flatnonzero(stored.labels >= 0)[before.index])
+    table = before[["label"]].assign(before=before.recognised).join(after.recognised.rename("after"), how="inner")
+    if table.empty:
+        return []
+    was, now = table.before.mean(), table.after.mean()
+    lines = [
+        f"The old classes: {was:.1%} recognised before and {now:.1%} now, a change of {100 * (now - was):+.1f} points"
+    ]
+    by_class = table.groupby("label").mean()
+    for label in (by_class.after - by_class.before).nsmallest(3).loc[lambda change: change < -0.05].index:
+        shares = f"{by_class.before[label]:.0%} to {by_class.after[label]:.0%}"
+        lines.append(f"  {path_of(stored.classes[label])} lost: {shares}")
+    return lines

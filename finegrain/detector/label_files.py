@@ -1,0 +1,57 @@
+"""Labelled pictures for a detector that exists, from class folders or a table."""
+
+from collections.abc import Sequence
+from itertools import dropwhile
+from pathlib import Path
+from typing import NamedTuple
+
+from finegrain.config.lineage import Lineage, path_of
+from finegrain.detector.inputs import Crop, Picture
+from finegrain.files.text import as_it_looks
+from finegrain.runtime.errors import Faults, InputError
+from finegrain.sources.base import FileSource
+from finegrain.sources.guessing import guess_columns
+from finegrain.sources.labelling import IRRELEVANT, LabelledFolder, LabelledTable
+
+
+class Labels(NamedTuple):
+    pictures: list[Picture]
+    lineages: list[Lineage | None]
+    """None for an irrelevant picture."""
+    groups: list[str]
+
+
+def read_labels(path: Path, levels: Sequence[str], classes: Sequence[Lineage]) -> Labels:
+    source: FileSource
+    if path.is_dir():
+        records = (source := LabelledFolder(root=path)).labelled()
+    else:
+        columns = guess_columns(path, levels, only_last=True).columns
+        records = (source := LabelledTable(root=path.parent, file=Path(path.name), columns=columns)).records(levels)
+    faults, labels = Faults(), Labels([], [], [])
+    is_a_class = any(known[-1] == IRRELEVANT for known in classes)
+    for record in records:
+        file = source.file_of(record.path)
+        at = f"{path}:{record.line}" if record.line else str(file.parent)
+        with faults.collect():
+            if not file.is_file():
+                raise InputError(f"{at}: there is no picture '{record.id}'. A relative path starts from the table.")
+            names = (IRRELEVANT,) if record.dropped and is_a_class and not record.line else record.lineage
+            labels.lineages.append(_placed(names, levels, classes, at) if names or not record.dropped else None)
+            labels.pictures.append(Crop(file, record.box) if record.box else file)
+            labels.groups.append(record.group)
+    faults.raise_any()
+    return labels
+
+
+def _placed(names: Lineage, levels: Sequence[str], classes: Sequence[Lineage], at: str) -> Lineage:
+    """An old class needs only its own name."""
+    if len(names) == len(levels) and all(names):
+        return names
+    ending = [as_it_looks(name) for name in dropwhile(lambda name: not name, names)]
+    fitting = [known for known in classes if ending and list(map(as_it_looks, known[-len(ending) :])) == ending]
+    if len(fitting) == 1:
+        return fitting[0]
+    raise InputError(
+        f"{at}: '{path_of(names)}' is no known class, and a new one needs a name at each level: {'/'.join(levels)}."
+    )

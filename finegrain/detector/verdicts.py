@@ -1,0 +1,52 @@
+"""The table of verdicts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from finegrain.config.lineage import path_of
+from finegrain.detector.embedder import NOVEL, EmbeddedBatch
+from finegrain.detector.labels import as_groups
+from finegrain.detector.rule.rule import Rule
+
+
+def picture_verdicts(rule: Rule, batch: EmbeddedBatch) -> pd.DataFrame:
+    outputs = batch.outputs
+    novel = outputs[NOVEL] if NOVEL in outputs else rule.novel(outputs)
+    return _table(batch.names, rule.columns(outputs, novel, rule.foreign(outputs)), batch.errors)
+
+
+def group_verdicts(rule: Rule, batch: EmbeddedBatch, groups: Any, accept: float) -> pd.DataFrame:
+    """One row per group, whose `path` is its first picture's. Broken pictures are left out of their groups."""
+    numbers, names = as_groups(groups, len(batch.names))
+    pictures = pd.DataFrame({"path": batch.names, "error": batch.errors, "sound": [not e for e in batch.errors]})
+    firsts = pictures.groupby(numbers.numpy()).agg({"path": "first", "error": "max", "sound": "sum"})
+    if not pictures.sound.any():
+        table = picture_verdicts(rule, replace(batch, names=firsts.path.tolist(), errors=firsts.error.tolist()))
+    else:
+        sound_groups = numbers[pictures.sound.tolist()].unique(return_inverse=True)[1]
+        columns = rule.group_columns(batch.outputs, sound_groups, accept)
+        table = _table(firsts.path.tolist(), columns, firsts.error.where(firsts.sound == 0, "").tolist())
+    return table.assign(group=names, pictures=firsts.sound.tolist())
+
+
+def _table(paths: Sequence[str], columns: dict[str, Any], errors: Sequence[str]) -> pd.DataFrame:
+    answers = list(map(_in_words, columns["verdict"], columns["label"]))
+    start = {"verdict": columns["verdict"], "label": columns["label"], "answer": answers}
+    columns = start | columns | {"lineage": list(map(path_of, columns["lineage"]))}
+    if any(errors):
+        is_sound = np.array([not error for error in errors])
+        for name, values in columns.items():
+            columns[name] = np.full(len(errors), *((np.nan,) if isinstance(values, np.ndarray) else ("", object)))
+            columns[name][is_sound] = values
+    last = {"suggestion": columns.pop("suggestion")} if "suggestion" in columns else {}
+    return pd.DataFrame({"path": paths} | columns | {"error": errors} | last)
+
+
+def _in_words(verdict: str, label: str) -> str:
+    if verdict == "novel":
+        return f"an unknown {label}" if label else "an unknown class"
+    return label if verdict == "known" else "something else altogether"

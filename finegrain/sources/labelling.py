@@ -1,0 +1,63 @@
+"""A folder or a table that a person has labelled, as `fit` and `add` read it. It may mark pictures as irrelevant."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from finegrain.config.lineage import Lineage
+from finegrain.files.finding import PictureIndex
+from finegrain.files.tables import Table, column_key, unguarded
+from finegrain.sources.base import Record
+from finegrain.sources.folder import Folder
+from finegrain.sources.table import Cells, LabelTable, RowError
+
+IRRELEVANT = "irrelevant"
+"""The name of the folder and of the column; and why such a record is `dropped`."""
+_YES, _NO = ("yes", "y", "true", "1", "1.0", "1,0", "x"), ("", "no", "n", "false", "0", "0.0", "0,0")
+
+
+class LabelledFolder(Folder):
+    """Its records have the folders that they lie in, however many."""
+
+    def labelled(self) -> list[Record]:
+        return [_marked(record) if _is_irrelevant(record.lineage[:1]) else record for record in self.records([])]
+
+
+class LabelledTable(LabelTable):
+    """Also the table of the review page, where an old class needs only its last name."""
+
+    def _tables(self, label: str) -> Iterator[tuple[str, Table]]:
+        for partition, table in super()._tables(label):
+            rows = [(line, {key: unguarded(cell) for key, cell in row.items()}) for line, row in table.rows]
+            yield partition, replace(table, rows=rows)
+
+    def _names(self, table: Table, levels: Sequence[str]) -> Callable[[Cells], Lineage]:
+        table.require(self._header(levels[-1]))
+        keys = [column_key(self._header(level)) for level in levels]
+        return lambda row: tuple(row.get(key, "") for key in keys)
+
+    def _record(self, table: Table, row: Cells, lineage: Lineage, partition: str) -> Record:
+        record, mark = super()._record(table, row, lineage, "train"), row.get(IRRELEVANT, "")
+        if mark.casefold() not in (*_YES, *_NO):
+            raise RowError(f"{IRRELEVANT} is '{mark}'. Write yes or no, or leave it empty.")
+        is_named_so = _is_irrelevant(tuple(filter(None, lineage)))
+        return _marked(record) if mark.casefold() in _YES or is_named_so else record
+
+    def _located(self, record: Record, row: int, index: PictureIndex) -> Record:
+        located = super()._located(record, row, index)
+        if not self.file_of(located.path).is_file() and Path(record.path).is_file():  # From the working folder.
+            return located._replace(path=str(Path(record.path).absolute()))
+        return located
+
+    def _without_repeats(self, found: list[tuple[Path, int, Record]]) -> list[tuple[Path, int, Record]]:
+        return list(
+            {(record.path, record.box, record.lineage): (file, n, record) for file, n, record in found}.values()
+        )
+
+
+def _is_irrelevant(names: Lineage) -> bool:
+    return [name.strip().casefold() for name in names] == [IRRELEVANT]
+
+
+def _marked(record: Record) -> Record:
+    return record._replace(lineage=(), dropped=IRRELEVANT)
