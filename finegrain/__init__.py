@@ -12,8 +12,10 @@ from finegrain.runtime.version import __version__
 if TYPE_CHECKING:
     from finegrain.api.add import add
     from finegrain.api.cache import cache
+    from finegrain.api.calibrate import calibrate
     from finegrain.api.check import check
     from finegrain.api.discover import discover
+    from finegrain.api.edit import edit
     from finegrain.api.evaluate import evaluate
     from finegrain.api.evaluate_model import evaluate_model
     from finegrain.api.export import export
@@ -50,8 +52,9 @@ _HOMES = {
 # `list` is public too, but a star import would hide Python's own.
 __all__ = [
     "Detector", "FileSource", "InputError", "Method", "Record", "RunError", "Score", "__version__", "add", "cache",
-    "check", "discover", "evaluate", "evaluate_model", "export", "fit", "init", "load_dataset", "load_split", "metrics",
-    "predict", "register_method", "register_score", "register_source", "report", "run", "schema", "split", "train",
+    "calibrate", "check", "discover", "edit", "evaluate", "evaluate_model", "export", "fit", "init", "load_dataset",
+    "load_split", "metrics", "predict", "register_method", "register_score", "register_source", "report", "run",
+    "schema", "split", "train",
 ]  # fmt: skip
 
 

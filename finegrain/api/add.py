@@ -19,6 +19,7 @@ def add(detector: PathLike, labels: PathLike, out: PathLike, *, banner: int | No
     folder `irrelevant`, or have `yes` in a column of that name.
     """
     old = opened_for_change(detector, out)
+    examples_of(old.bundle, str(detector))
     pictures, lineages, groups = read_labels(Path(labels), old.levels, old.classes)
     bigger = old.add(pictures, lineages, groups=groups, banner=banner)
     bigger.save(out)
@@ -29,6 +30,4 @@ def opened_for_change(detector: PathLike, out: PathLike) -> Detector:
     if Path(out).resolve() == Path(detector).resolve():
         raise InputError(f"{out}: the old detector is never changed. Choose another --out.")
     check_output(Path(out), "detector")
-    old = Detector.load(detector)
-    examples_of(old.bundle, str(detector))
-    return old
+    return Detector.load(detector)

@@ -54,10 +54,10 @@ def _extended(request: Request, chosen: list[Score]) -> Request:
     detector, added = request.detector, []
     for score in chosen:
         for role in ("novel", "foreign"):
-            if not detector or (own := getattr(detector, role)).name != score.name:
+            if not detector or (current := getattr(detector, role)).name != score.name:
                 continue
             if score.model_fields_set <= {"name"} and score.name not in request.scores:
-                score = own  # A bare name stands for the score that the detector has.
+                score = current  # A bare name stands for the score that the detector has.
             elif role == "novel" or not score.tune:
                 detector = detector.model_copy(update={role: score})
         added.append(score)

@@ -76,17 +76,17 @@ def evaluate_model(
                 released = digest(released_tensors_digest(state), network.order, sizes, split.fingerprint)
                 key = released if info["key"] == released else key
             check_output(folder, "run", key)
-            own, label = Model(lambda: network, settings), name or folder.resolve().name
+            loaded, label = Model(lambda: network, settings), name or folder.resolve().name
             run = Run(folder, {"key": key, "weights": digest(key, behaviour), "fingerprint": split.fingerprint})
             run.split = split
-            scorer, is_new = open_scorer(run, Request({}), own)
+            scorer, is_new = open_scorer(run, Request({}), loaded)
             chosen = chosen_scores(scores, scorer.capabilities, split, [])
             about = {"family": label, "name": label, "method": type(model).__name__}
             run = Run.start(folder, split, dict(run.info) | about)
             evaluate_run(
                 run,
                 Request(with_added(run, chosen), warnings=misordered_classes(scorer, network.order)),
-                own,
+                loaded,
                 (scorer, is_new),
             )
     finally:
@@ -112,11 +112,11 @@ def _spelt(name: Any, split: Split) -> str | list[str]:
     if isinstance(name, list | tuple):
         return list(map(str, name))
     text = str(name.item() if hasattr(name, "item") else name)
-    padded = (own[-1] for own in split.classes if own[-1].isdecimal() and str(int(own[-1])) == text)
+    padded = (lineage[-1] for lineage in split.classes if lineage[-1].isdecimal() and str(int(lineage[-1])) == text)
     return text if isinstance(name, str) else next(padded, text)
 
 
 def _weights(network: Wrapped) -> dict[str, Tensor]:
     """A quantised layer keeps its own in a tuple."""
     state = {name: tensors_in(value) for name, value in network.state_dict().items()}
-    return {name + "'" * number: tensor for name, own in state.items() for number, tensor in enumerate(own)}
+    return {name + "'" * number: tensor for name, tensors in state.items() for number, tensor in enumerate(tensors)}

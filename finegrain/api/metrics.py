@@ -88,7 +88,7 @@ def _score_columns(table: Table) -> list[str]:
     counters = list(filter(counts_rows, names))
     scores = [name for name in names if name not in counters] or names
     for name in counters:
-        log.warning("%s: '%s' only counts the rows%s.", table.path, name, ", and is left out" * (name not in scores))
+        log.warning("%s: '%s' only counts the rows%s.", table.path, name, "" if name in scores else ", and is left out")
     return scores
 
 

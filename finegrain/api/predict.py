@@ -24,11 +24,13 @@ def predict(
     skip_broken: bool = False,
     group_by: str | None = None,
     slurm: str | Mapping[str, Any] | None = None,
+    explain: bool = False,
 ) -> pd.DataFrame:
     """Each image's verdict. `banner` rows are cut off its foot: by default, as many as in training.
 
     A broken image gets a row with only its `error`. Unless `skip_broken`, it also raises, once `out` is written.
     With `group_by`, the pictures of one object get one verdict: it is `folder`, or a pattern in the files' names.
+    `explain` adds the ids of the nearest stored examples.
     """
     faults = Faults()
     with faults.collect():
@@ -39,9 +41,11 @@ def predict(
             return pd.DataFrame()
         if group_by:
             whole = batch.whole(loaded)
-            table, errors = loaded.predict(whole, group_by=group_by), whole.errors
+            table, errors = loaded.predict(whole, group_by=group_by, explain=explain), whole.errors
         else:
-            table = pd.concat(map(loaded.predict, batch.parts(loaded)), ignore_index=True)
+            table = pd.concat(
+                [loaded.predict(part, explain=explain) for part in batch.parts(loaded)], ignore_index=True
+            )
             errors = table.error.tolist()
         if out is not None:
             write_csv(Path(out), table)

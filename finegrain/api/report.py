@@ -62,8 +62,8 @@ def _settings(runs: Sequence[Run], overrides: Overrides) -> ReportSettings:
     """The stored block may name methods that are not among these runs. Only what is asked for now must be."""
     faults, stored = Faults(), next((run.info["report"] for run in runs if run.info.get("report")), {})
     layers = [
-        own.part("report") if isinstance(own.data.get("report"), dict) else own
-        for own in override_layers(overrides, faults)
+        layer.part("report") if isinstance(layer.data.get("report"), dict) else layer
+        for layer in override_layers(overrides, faults)
     ]
     start = Document(ReportSettings.model_validate(stored).within(runs).dump(), {(): Place("report")})
     settings = validate(ReportSettings, reduce(Document.overlaid, layers, start), faults)

@@ -50,10 +50,12 @@ def run(
         overrides = [*as_list(set), *(f"{key}={text}" for key, text in texts.items())]
     plans = _by_folder(plan_runs(several(recipes), data, overrides, download, faults), folder / "runs", faults)
     settings = next(
-        (own for plan in plans.values() if (own := plan.recipe.report) != ReportSettings()), ReportSettings()
+        (asked for plan in plans.values() if (asked := plan.recipe.report) != ReportSettings()), ReportSettings()
     )
     if not faults.found:
-        recipes_named = [plan.recipe.name.removesuffix(plan.point * settings.choose) for plan in plans.values()]
+        recipes_named = [
+            plan.recipe.name.removesuffix(plan.point if settings.choose else "") for plan in plans.values()
+        ]
         with faults.collect():
             check_names(settings, list(dict.fromkeys(recipes_named)), [*SCORES])
     is_sound = not faults.found

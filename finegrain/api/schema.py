@@ -23,6 +23,6 @@ def schema(out: PathLike = ".") -> tuple[Path, Path]:
     check_writable(folder)
     recipe["properties"] |= _READ_BEFORE_VALIDATION
     files = folder / "hierarchy.schema.json", folder / "recipe.schema.json"
-    for path, own in zip(files, (schema_of(Hierarchy), recipe), strict=True):
-        write_json(path, {"$schema": "http://json-schema.org/draft-07/schema#"} | own)
+    for path, described in zip(files, (schema_of(Hierarchy), recipe), strict=True):
+        write_json(path, {"$schema": "http://json-schema.org/draft-07/schema#"} | described)
     return files

@@ -27,7 +27,7 @@ def environment() -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "processes": distributed.launched(),
     }
-    libraries = [*_LIBRARIES, *["transformers"] * ("transformers" in sys.modules)]
+    libraries = [*_LIBRARIES, "transformers"] if "transformers" in sys.modules else _LIBRARIES
     return {
         "versions": {"python": platform.python_version()} | {name: version(name) for name in libraries},
         "hardware": hardware,

@@ -27,7 +27,7 @@ def room_for(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(dtype).view(*shape)
 
 
-def own_copy(tensor: Tensor) -> Tensor:
+def separate_copy(tensor: Tensor) -> Tensor:
     """Contiguous, on the CPU, and sharing no memory."""
     return room_for(tensor.shape, tensor.dtype).copy_(tensor.detach())
 
@@ -46,10 +46,10 @@ def joined(parts: Iterable[dict[str, Tensor]], count: int) -> dict[str, Tensor]:
     whole: dict[str, Tensor] = {}
     stop = 0
     for part in parts:
-        whole = whole or {name: room_for((count, *own.shape[1:]), own.dtype) for name, own in part.items()}
+        whole = whole or {name: room_for((count, *tensor.shape[1:]), tensor.dtype) for name, tensor in part.items()}
         start, stop = stop, stop + len(next(iter(part.values())))
-        for name, own in part.items():
-            whole[name][start:stop] = own
+        for name, tensor in part.items():
+            whole[name][start:stop] = tensor
     assert stop == count
     return whole
 

@@ -25,9 +25,9 @@ def replaced(forwards: Mapping[nn.Module, Callable[..., Any]]) -> Iterator[None]
     try:
         yield
     finally:
-        for layer, own in earlier.items():
+        for layer, previous in earlier.items():
             del vars(layer)["forward"]
-            vars(layer).update({"forward": own} if own else {})
+            vars(layer).update({"forward": previous} if previous else {})
 
 
 def agree(found: Tensor, expected: Tensor) -> bool:

@@ -12,19 +12,19 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save, save_file
 from torch import Tensor
 
-from finegrain.compute.large_tensors import IN_MEMORY_BYTES, own_copy
+from finegrain.compute.large_tensors import IN_MEMORY_BYTES, separate_copy
 from finegrain.runtime.atomic import atomic_path
 from finegrain.runtime.errors import InputError, RunError
 from finegrain.runtime.hashing import digest_bytes
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], info: Any = None) -> None:
-    own = {name: tensor if _is_large(tensor) else own_copy(tensor) for name, tensor in tensors.items()}
+    copies = {name: tensor if _is_large(tensor) else separate_copy(tensor) for name, tensor in tensors.items()}
     with atomic_path(path) as scratch:
         scratch.touch()
         mode = scratch.stat().st_mode  # safetensors would leave the file readable by its owner alone.
         try:
-            save_file(own, scratch, {"info": json.dumps(info)})
+            save_file(copies, scratch, {"info": json.dumps(info)})
         except SafetensorError as error:
             raise RunError(
                 f"{path}: cannot be written ({error}). Free some disk space, then repeat the command."
@@ -35,7 +35,7 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], info: Any = None) ->
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     try:
         with safe_open(path, "pt") as file:
-            tensors = {name: t if _is_large(t := file.get_tensor(name)) else own_copy(t) for name in file.keys()}  # noqa: SIM118
+            tensors = {name: t if _is_large(t := file.get_tensor(name)) else separate_copy(t) for name in file.keys()}  # noqa: SIM118
             return tensors, json.loads((file.metadata() or {}).get("info", "null"))
     except (OSError, SafetensorError) as error:
         raise InputError(f"{path}: this file is missing or damaged ({error}). Restore it, or make it again.") from error
@@ -51,7 +51,7 @@ def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
 
 def released_tensors_digest(tensors: Mapping[str, Tensor]) -> str:
     """What run format 1 has in the key of a user's own model."""
-    return digest_bytes(save({name: own_copy(tensor) for name, tensor in tensors.items()}))
+    return digest_bytes(save({name: separate_copy(tensor) for name, tensor in tensors.items()}))
 
 
 def read_tensor_info(path: Path) -> Any:

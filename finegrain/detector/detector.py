@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from finegrain.compute.distributed import using_device
 from finegrain.config.lineage import Lineage
 from finegrain.config.overrides import Overrides
+from finegrain.config.settings import as_list
 from finegrain.detector.embedder import EmbeddedBatch
 from finegrain.detector.fitting.examples import Examples, row_hashes
-from finegrain.detector.inputs import Crop
+from finegrain.detector.inputs import Crop, as_pictures, name_of
 from finegrain.detector.labels import as_group_names, as_lineages
 from finegrain.detector.storage.bundle import Bundle
+from finegrain.detector.stored_examples import nearest_examples, rows_named
 from finegrain.detector.verdicts import group_verdicts, picture_verdicts
 from finegrain.files.folders import check_output
 from finegrain.runtime.errors import InputError, listed
@@ -111,7 +113,13 @@ class Detector:
         return cls(fit_given(given, lineages, groups, levels, irrelevant, options))
 
     def predict(
-        self, pictures: Any, *, groups: Any = None, group_by: str | None = None, banner: int | None = None
+        self,
+        pictures: Any,
+        *,
+        groups: Any = None,
+        group_by: str | None = None,
+        banner: int | None = None,
+        explain: bool = False,
     ) -> pd.DataFrame:
         """Judge one picture or many.
 
@@ -120,21 +128,29 @@ class Detector:
             groups: For each picture, the object that it shows. Each object then gets one verdict.
             group_by: In place of `groups`: `folder`, or a pattern in the files' names.
             banner: Rows to cut off each picture's foot. By default, as many as in training.
+            explain: Whether to add the ids of the three nearest stored examples.
 
         Returns:
             The table of `finegrain predict`. A broken picture's row has only its `path` and its `error`.
         """
-        batch, rule = self._embed(pictures, banner), self.bundle.rule
-        if groups is None and not group_by:
-            return picture_verdicts(rule, batch)
-        if rule.calibration.groups is None:
+        rule, examples = self.bundle.rule, self.bundle.examples
+        if (groups is not None or group_by) and rule.calibration.groups is None:
             raise InputError(
                 f"{self._origin}: it has no thresholds for groups. Export its run again, with a score that does not "
                 "run the model: finegrain export RUN --out DETECTOR"
             )
+        if explain and not (examples and rule.calibration.groups):
+            raise InputError(f"{self._origin}: it holds no examples to explain with. Make it with `finegrain fit`.")
+        batch = self._embed(pictures, banner)
         if groups is None and group_by:
             _warn_of_groups_across_folders(batch.names, groups := _groups_by(group_by, batch), group_by)
-        return group_verdicts(rule, batch, groups, self.bundle.info.settings.accept)
+        if groups is None:
+            table, features = picture_verdicts(rule, batch), batch.outputs.features
+        else:
+            table, features = group_verdicts(rule, batch, groups, self.bundle.info.settings.accept)
+        if explain and examples and rule.calibration.groups:
+            return table.join(nearest_examples(examples, features, rule.calibration.groups.scale, table.error == ""))
+        return table
 
     def embed(self, pictures: Any) -> NDArray[np.float32]:
         """The N x D features that the scores read, for pictures as `predict` takes them."""
@@ -176,6 +192,63 @@ class Detector:
         bundle, changes = added(self.bundle, stored, given, draw)
         return type(self)(bundle, changes=changes)
 
+    def edit(
+        self,
+        *,
+        rename: Mapping[str, str] | None = None,
+        remove: str | Sequence[str] = (),
+        keep: Sequence[str] | None = None,
+        forget: Any = None,
+    ) -> "Detector":
+        """Make a new detector with other classes or fewer examples. Its `changes` says what that did.
+
+        A name may be a class's or a whole branch's. Where two share one, write the path, as in `Boeing/747`.
+
+        Args:
+            rename: New names by the old. Renaming a class to the name of another merges them.
+            remove: The classes to drop.
+            keep: The only classes to keep, such as a region's list.
+            forget: Examples to drop: their ids, or their pictures or features as `predict` takes them.
+
+        Example:
+            >>> detector.edit(rename={"747-4": "747-400"}, remove=["A380"])
+        """
+        from finegrain.detector.class_edits import edited_classes
+        from finegrain.detector.editing import edited, examples_of
+
+        stored = examples_of(self.bundle, self._origin)
+        classes = edited_classes(self.classes, rename or {}, as_list(remove), as_list(keep))
+        is_forgotten = np.isin(np.arange(len(stored)), [] if forget is None else self._rows_of(forget, stored))
+        bundle, changes = edited(self.bundle, stored, classes, is_forgotten)
+        return type(self)(bundle, changes=changes)
+
+    def calibrate(
+        self,
+        pictures: Any,
+        lineages: Any,
+        *,
+        groups: Any = None,
+        accept: float | None = None,
+        banner: int | None = None,
+    ) -> "Detector":
+        """Make a new detector whose thresholds come from these pictures. Its `changes` says how the old one fared.
+
+        Args:
+            pictures: As for `predict`: a hundred or so from the new site, camera or season, which it has not learnt.
+            lineages: As for `add`. A name that it does not know counts as a new class, and is not learnt.
+            groups: As for `add`.
+            accept: The share of known pictures to accept. By default, as before.
+            banner: As for `predict`.
+        """
+        from finegrain.detector.recalibrating import recalibrated
+
+        if accept is not None and not 0 < accept < 1:
+            raise InputError(f"accept is {accept}. Give a share between 0 and 1, such as 0.95.")
+        batch = self._embed(pictures, banner)
+        given, _ = self._labelled(batch, lineages, groups, banner)
+        bundle, changes = recalibrated(self.bundle, given, batch.outputs, accept or self.bundle.info.settings.accept)
+        return type(self)(bundle, changes=changes)
+
     def save(self, folder: PathLike) -> Path:
         """Write this detector into a new folder, for `load` and the commands. Returns the folder."""
         from finegrain.detector.storage.writing import write_detector
@@ -192,6 +265,25 @@ class Detector:
         if info.trained_on_boxes and not all(isinstance(picture, Crop) for picture in batch.pictures):
             _warn_once(f"{self._origin} learnt from objects cropped to their boxes. Give it crops like those.")
         return batch
+
+    def _rows_of(self, given: Any, stored: Examples) -> list[int]:
+        """A picture is found by its content. If its file is gone, its name serves."""
+        from finegrain.detector.fitting.copies import find_same
+
+        pictures, rows = as_pictures(given, self.bundle.embedder.reads_pictures), list[int]()
+        if pictures is not None:
+            names = [name for name in map(name_of, pictures) if name and not Path(name).is_file()]
+            rows = [row for name in names for row in rows_named(stored, name)]
+            given = [picture for picture in pictures if name_of(picture) not in names]
+        if len(given):
+            rows += find_same(self._embed(given).features(), stored.features)[:, 1].tolist()
+        if not rows:
+            raise InputError(
+                f"forget: {self._origin} holds none of these. `predict --explain` shows its examples' ids."
+            )
+        if len(rows) < len(pictures or ()):
+            log.warning("Only %d of the %d pictures to forget are among its examples.", len(rows), len(pictures or ()))
+        return rows
 
     def _labelled(
         self, pictures: Any, lineages: Any, groups: Any, banner: int | None

@@ -1,12 +1,13 @@
 """Making a new detector from an old one's examples, without its pictures."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from finegrain.config.lineage import Lineage, path_of
 from finegrain.detector.fitting.copies import find_same
@@ -17,11 +18,15 @@ from finegrain.detector.fitting.irrelevant import fit_irrelevant
 from finegrain.detector.fitting.out_of_fold import held_out_folds, refusal_of_folds
 from finegrain.detector.fitting.rule import calibration_images
 from finegrain.detector.info import Event
+from finegrain.detector.recalibrating import FEWEST_PICTURES, fresh_known, recalibrated
 from finegrain.detector.storage.bundle import Bundle
+from finegrain.inference.passes import head_of
 from finegrain.measures.intervals import wilson
 from finegrain.models.heads.linear import trunk_of
-from finegrain.runtime.errors import InputError
+from finegrain.models.outputs import Outputs
+from finegrain.runtime.errors import InputError, listed
 from finegrain.runtime.hashing import digest
+from finegrain.runtime.progress import log
 
 Draw = Callable[[str], bytes | None]
 """Gives the thumbnail of the example with a hash, if its picture is at hand."""
@@ -64,7 +69,41 @@ def refitted(
     if old.thumbnails:
         doubtful = (row["hash"] for row in new.estimate["doubtful"])
         new = replace(new, thumbnails=old.thumbnails.renewed(examples, doubtful, draw))
+    if old.site and fresh_known(new, old.site)[0].sum() >= FEWEST_PICTURES:
+        outputs = Outputs({"features": old.site.features}, head_of(new.embedder.network))
+        new = recalibrated(new, old.site, outputs, new_settings.accept)[0]
+    elif old.site:
+        log.warning(
+            "Too few of the pictures that it was calibrated on are left unlearnt. Calibrate it again on others."
+        )
     return new, outcomes
+
+
+def edited(
+    old: Bundle, stored: Examples, classes: Mapping[Lineage, Lineage], is_forgotten: NDArray[np.bool_]
+) -> tuple[Bundle, str]:
+    """`classes` says what each class that stays becomes. Returns the new bundle, and what has changed, in words."""
+    lineages = stored.table.lineage
+    is_dropped = is_forgotten | ~lineages.isin([*classes, IRRELEVANT]).to_numpy()
+    examples = stored.relabelled({row: classes[name] for row, name in enumerate(lineages) if name in classes})
+    examples = examples.without(is_dropped)
+    lines = [
+        f"{'Merged' if list(classes.values()).count(new) > 1 else 'Renamed'} {path_of(was)} into {path_of(new)}"
+        for was, new in classes.items()
+        if was != new
+    ]
+    if removed := [path_of(was) for was in stored.classes if classes.get(was) not in examples.classes]:
+        lines.append(f"Removed {len(removed):,} class(es): {listed(removed)}")
+    if is_forgotten.any():
+        lines.append(f"Forgot {is_forgotten.sum():,} example(s)")
+    if not lines:
+        raise InputError("That would change nothing. Name a class to rename, remove or keep, or examples to forget.")
+    site = old.site and old.site.relabelled(
+        {n: classes.get(name, name) for n, name in enumerate(old.site.table.lineage)}
+    )
+    new, outcomes = refitted(replace(old, site=site), examples, Event(action="edit", summary="; ".join(lines)))
+    after = outcomes.set_axis(np.flatnonzero(~is_dropped & (stored.labels >= 0).numpy())[outcomes.index])
+    return new, "\n".join([*lines, *effect_on_old_classes(old, stored, after)])
 
 
 def added(old: Bundle, stored: Examples, given: Examples, draw: Draw) -> tuple[Bundle, str]:
@@ -106,6 +145,8 @@ def _without_repeats(given: Examples) -> Examples:
 
 def _class_line(lineage: Lineage, count: int, old: Bundle, new: Bundle) -> str:
     row = new.estimate["classes"][list(new.rule.classes).index(lineage)]
+    if new.site and not row["judged"]:
+        return f"{path_of(lineage)}: {count:,} picture(s). None of those that it was calibrated on shows this class"
     start = f"{'More of' if lineage in old.rule.classes else 'New class'} {path_of(lineage)}: {count:,} picture(s)"
     if row["objects"] < FEW_OBJECTS or row["judged"] < FEW_OBJECTS:
         return f"{start}. With {row['objects']} different object(s), it is too early to say how many are recognised"

@@ -1,15 +1,16 @@
 """Labelled pictures for a detector that exists, from class folders or a table."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
 from finegrain.config.lineage import Lineage, path_of
 from finegrain.detector.inputs import Crop, Picture
+from finegrain.files.tables import find_table
 from finegrain.files.text import as_it_looks
 from finegrain.runtime.errors import Faults, InputError
-from finegrain.sources.base import FileSource
+from finegrain.sources.base import FileSource, Record
 from finegrain.sources.guessing import guess_columns
 from finegrain.sources.labelling import IRRELEVANT, LabelledFolder, LabelledTable
 
@@ -21,13 +22,31 @@ class Labels(NamedTuple):
     groups: list[str]
 
 
-def read_labels(path: Path, levels: Sequence[str], classes: Sequence[Lineage]) -> Labels:
-    source: FileSource
+def _records(path: Path, levels: Sequence[str]) -> tuple[FileSource, list[Record]]:
     if path.is_dir():
-        records = (source := LabelledFolder(root=path)).labelled()
-    else:
-        columns = guess_columns(path, levels, only_last=True).columns
-        records = (source := LabelledTable(root=path.parent, file=Path(path.name), columns=columns)).records(levels)
+        return (folder := LabelledFolder(root=path)), folder.labelled()
+    columns = guess_columns(path, levels, only_last=True).columns if levels else {}
+    table = LabelledTable(root=path.parent, file=Path(path.name), columns=columns)
+    return table, table.records(levels)
+
+
+def listed_pictures(path: Path, levels: Sequence[str], ids: Container[str]) -> list[Picture]:
+    """Whatever their labels, which a table may lack. One of the `ids`, or one that is gone, is given by name."""
+    has_labels = path.is_dir() or find_table(path, levels[-1])
+    source, records = _records(path, levels if has_labels else [])
+    pictures: list[Picture] = []
+    for record in records:
+        file = source.file_of(record.path)
+        if not file.is_file() or (record.line and record.id in ids):
+            pictures.append(record.id)
+        else:
+            pictures.append(Crop(file, record.box) if record.box else file)
+    return pictures
+
+
+def read_labels(path: Path, levels: Sequence[str], classes: Sequence[Lineage], may_be_short: bool = False) -> Labels:
+    """With `may_be_short`, a new class needs only its own name too."""
+    source, records = _records(path, levels)
     faults, labels = Faults(), Labels([], [], [])
     is_a_class = any(known[-1] == IRRELEVANT for known in classes)
     for record in records:
@@ -37,14 +56,16 @@ def read_labels(path: Path, levels: Sequence[str], classes: Sequence[Lineage]) -
             if not file.is_file():
                 raise InputError(f"{at}: there is no picture '{record.id}'. A relative path starts from the table.")
             names = (IRRELEVANT,) if record.dropped and is_a_class and not record.line else record.lineage
-            labels.lineages.append(_placed(names, levels, classes, at) if names or not record.dropped else None)
+            labels.lineages.append(
+                _placed(names, levels, classes, at, may_be_short) if names or not record.dropped else None
+            )
             labels.pictures.append(Crop(file, record.box) if record.box else file)
             labels.groups.append(record.group)
     faults.raise_any()
     return labels
 
 
-def _placed(names: Lineage, levels: Sequence[str], classes: Sequence[Lineage], at: str) -> Lineage:
+def _placed(names: Lineage, levels: Sequence[str], classes: Sequence[Lineage], at: str, may_be_short: bool) -> Lineage:
     """An old class needs only its own name."""
     if len(names) == len(levels) and all(names):
         return names
@@ -52,6 +73,8 @@ def _placed(names: Lineage, levels: Sequence[str], classes: Sequence[Lineage], a
     fitting = [known for known in classes if ending and list(map(as_it_looks, known[-len(ending) :])) == ending]
     if len(fitting) == 1:
         return fitting[0]
+    if may_be_short and not fitting and len(names) <= len(levels) and (given := tuple(filter(None, names))):
+        return given[:1] * (len(levels) - len(given)) + given
     raise InputError(
         f"{at}: '{path_of(names)}' is no known class, and a new one needs a name at each level: {'/'.join(levels)}."
     )

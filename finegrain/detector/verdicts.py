@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from finegrain.config.lineage import path_of
 from finegrain.detector.embedder import NOVEL, EmbeddedBatch
 from finegrain.detector.labels import as_groups
+from finegrain.detector.rule.groups import pooled
 from finegrain.detector.rule.rule import Rule
+from finegrain.models.outputs import Outputs
 
 
 def picture_verdicts(rule: Rule, batch: EmbeddedBatch) -> pd.DataFrame:
@@ -19,18 +22,20 @@ def picture_verdicts(rule: Rule, batch: EmbeddedBatch) -> pd.DataFrame:
     return _table(batch.names, rule.columns(outputs, novel, rule.foreign(outputs)), batch.errors)
 
 
-def group_verdicts(rule: Rule, batch: EmbeddedBatch, groups: Any, accept: float) -> pd.DataFrame:
-    """One row per group, whose `path` is its first picture's. Broken pictures are left out of their groups."""
+def group_verdicts(rule: Rule, batch: EmbeddedBatch, groups: Any, accept: float) -> tuple[pd.DataFrame, Tensor]:
+    """One row per group, whose `path` is its first picture's; and their features. Broken pictures are left out."""
     numbers, names = as_groups(groups, len(batch.names))
     pictures = pd.DataFrame({"path": batch.names, "error": batch.errors, "sound": [not e for e in batch.errors]})
     firsts = pictures.groupby(numbers.numpy()).agg({"path": "first", "error": "max", "sound": "sum"})
+    features = batch.outputs.features
     if not pictures.sound.any():
         table = picture_verdicts(rule, replace(batch, names=firsts.path.tolist(), errors=firsts.error.tolist()))
     else:
         sound_groups = numbers[pictures.sound.tolist()].unique(return_inverse=True)[1]
+        features = pooled(Outputs(features=features), sound_groups).features
         columns = rule.group_columns(batch.outputs, sound_groups, accept)
         table = _table(firsts.path.tolist(), columns, firsts.error.where(firsts.sound == 0, "").tolist())
-    return table.assign(group=names, pictures=firsts.sound.tolist())
+    return table.assign(group=names, pictures=firsts.sound.tolist()), features
 
 
 def _table(paths: Sequence[str], columns: dict[str, Any], errors: Sequence[str]) -> pd.DataFrame:

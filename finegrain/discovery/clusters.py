@@ -39,8 +39,8 @@ def _directions(features: Tensor, known: FitData | None) -> Tensor:
     """Unit vectors: half from where the known classes differ, and half from where this batch does."""
     some = features[:: math.ceil(len(features) / _LINKED_AT_ONCE)].double()
     if known is None:
-        own = Moments.of(some, torch.zeros(len(some), dtype=torch.long), 1)
-        whiten, maps = own.scale(False).diag(), []
+        moments = Moments.of(some, torch.zeros(len(some), dtype=torch.long), 1)
+        whiten, maps = moments.scale(False).diag(), []
     else:
         scale = known.moments.scale(known.is_balanced)
         whiten = scale.unsqueeze(1) * whitening(known.moments.within * scale.outer(scale), 0, SHRINKAGE)
@@ -52,7 +52,9 @@ def _directions(features: Tensor, known: FitData | None) -> Tensor:
     maps.append(whiten @ torch.linalg.eigh(whitened.T @ whitened).eigenvectors[:, -_DIRECTIONS:])
 
     def joined_views(rows: slice) -> Tensor:
-        return unit_length(torch.cat([unit_length((features[rows] - centre) @ own) for own in maps], dim=1)).float()
+        return unit_length(
+            torch.cat([unit_length((features[rows] - centre) @ projection) for projection in maps], dim=1)
+        ).float()
 
     return in_chunks(joined_views, len(features))
 
@@ -93,8 +95,11 @@ def _linked(points: Tensor, candidates: NDArray[np.intp]) -> list[NDArray[np.int
     labels = fcluster(linkage(distances, "average"), _LINK, "distance")
     groups = [some[labels == label] for label in np.flatnonzero(np.bincount(labels) >= _SMALLEST)]
     if groups and len(others := np.setdiff1d(candidates, some)):
-        likeness, best = (points[others] @ torch.stack([points[own].mean(dim=0) for own in groups]).T).max(dim=1)
+        likeness, best = (points[others] @ torch.stack([points[members].mean(dim=0) for members in groups]).T).max(
+            dim=1
+        )
         groups = [
-            np.append(own, others[((best == n) & (likeness > 1 - _LINK)).numpy()]) for n, own in enumerate(groups)
+            np.append(members, others[((best == n) & (likeness > 1 - _LINK)).numpy()])
+            for n, members in enumerate(groups)
         ]
     return groups

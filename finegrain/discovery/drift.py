@@ -31,21 +31,28 @@ def drift_p(calibration: NDArray[np.float64], batch: NDArray[np.float64]) -> flo
         return 1.0
     ranks = rankdata(np.concatenate([calibration, batch]))
     weights, rng = -np.log1p(-ranks / (len(ranks) + 1)), np.random.default_rng(0)
-    own, sign = (
+    smaller, sign = (
         (weights[len(calibration) :], 1) if len(batch) <= len(calibration) else (weights[: len(calibration)], -1)
     )
-    sums = np.array([rng.choice(weights, len(own), replace=False, shuffle=False).sum() for _ in range(_PERMUTATIONS)])
-    return float((1 + np.sum(sign * sums >= sign * own.sum() - 1e-9)) / (1 + _PERMUTATIONS))
+    sums = np.array(
+        [rng.choice(weights, len(smaller), replace=False, shuffle=False).sum() for _ in range(_PERMUTATIONS)]
+    )
+    return float((1 + np.sum(sign * sums >= sign * smaller.sum() - 1e-9)) / (1 + _PERMUTATIONS))
 
 
-def one_per_object(features: Tensor, groups: Tensor, scale: Tensor | None) -> NDArray[np.intp]:
-    """The position of each group's first picture. Pictures that are all but the same count as one group too."""
-    firsts = np.unique(groups.numpy(), return_index=True)[1]
+def object_components(features: Tensor, groups: Tensor, scale: Tensor | None) -> NDArray[np.intp]:
+    """Each picture's object: its group, joined with any whose first picture is all but the same as that group's."""
+    _, firsts, numbers = np.unique(groups.numpy(), return_index=True, return_inverse=True)
     if scale is None or not len(firsts):
-        return firsts
-    kept = []
+        return numbers
+    components = []
     for rows in np.array_split(firsts, math.ceil(len(firsts) / _LINKED_AT_ONCE)):
         points = ((features[rows] - features[rows].mean(dim=0)) * scale).float()
         near = [csr_array((squared_distances(part, points) < _BURST).numpy()) for part in points.split(1024)]
-        kept.append(rows[np.unique(connected_components(vstack(near), directed=False)[1], return_index=True)[1]])
-    return np.concatenate(kept)
+        components.append(sum(map(len, components)) + connected_components(vstack(near), directed=False)[1])
+    return np.concatenate(components)[numbers]
+
+
+def one_per_object(features: Tensor, groups: Tensor, scale: Tensor | None) -> NDArray[np.intp]:
+    """The position of each object's first picture."""
+    return np.sort(np.unique(object_components(features, groups, scale), return_index=True)[1])

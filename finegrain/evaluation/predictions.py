@@ -21,7 +21,10 @@ def predictions(split: Split, rows: pd.DataFrame, outputs: Outputs) -> tuple[pd.
         return task.decisions(logits, labels[part])
 
     found = joined(map(decisions, chunks(len(rows), len(split.classes))), labels.numel())
-    table, details = labelled_rows(rows, predicted), pd.DataFrame({name: own.numpy() for name, own in found.items()})
+    table, details = (
+        labelled_rows(rows, predicted),
+        pd.DataFrame({name: column.numpy() for name, column in found.items()}),
+    )
     if "members" in outputs and not split.is_multi_label:
         votes = outputs["members"].argmax(dim=2).sort(dim=1).values
         details["distinct"] = 1 + votes.diff(dim=1).count_nonzero(dim=1).numpy()

@@ -12,7 +12,7 @@ from finegrain.scores.base import unit_length
 
 
 def named_module(model: nn.Module, name: str) -> nn.Module:
-    modules = {own.replace("_orig_mod.", ""): module for own, module in model.named_modules() if own}
+    modules = {path.replace("_orig_mod.", ""): module for path, module in model.named_modules() if path}
     if name.replace("_orig_mod.", "") not in modules:
         raise InputError(f"features: the model has no module '{name}'. {suggest(name, modules)}")
     return modules[name.replace("_orig_mod.", "")]

@@ -54,8 +54,11 @@ class Request:
     def stored_recipe(self, failed: Sequence[str] = ()) -> dict[str, Any] | None:
         if not (self.recipe and self.detector):
             return None
-        kept = [own for name, own in self.scores.items() if not (own["added"] and name in failed)]
-        return self.recipe | {"scores": [settings_in(own["asked"]) for own in kept], "detector": self.detector.dump()}
+        kept = [about for name, about in self.scores.items() if not (about["added"] and name in failed)]
+        return self.recipe | {
+            "scores": [settings_in(about["asked"]) for about in kept],
+            "detector": self.detector.dump(),
+        }
 
 
 def columns(scores: Sequence[Score], added: bool = False) -> dict[str, ScoreInfo]:
@@ -76,5 +79,7 @@ def stored_columns(run: Run, in_recipe: Sequence[str]) -> dict[str, ScoreInfo]:
 
 def with_added(run: Run, scores: Sequence[Score], in_recipe: Sequence[str] = ()) -> dict[str, ScoreInfo]:
     """These scores, and then those that `evaluate` added to the run."""
-    own = columns(scores)
-    return own | {n: about for n, about in stored_columns(run, in_recipe).items() if about["added"] and n not in own}
+    listed = columns(scores)
+    return listed | {
+        n: about for n, about in stored_columns(run, in_recipe).items() if about["added"] and n not in listed
+    }

@@ -49,10 +49,10 @@ class Wrapped(Network):
         self.module, self.order, self.num_classes = module, list(order), len(order)
         first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
         self.is_grey = first.in_channels == 1 if first else np.size(mean) == 1
-        self.dtype = next((own.dtype for own in module.parameters() if own.is_floating_point()), torch.float32)
-        self.normalise = Normalise(*(np.mean(own).item() if self.is_grey else own for own in (mean, std))).to(
-            self.device
-        )
+        self.dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32)
+        self.normalise = Normalise(
+            *(np.mean(statistic).item() if self.is_grey else statistic for statistic in (mean, std))
+        ).to(self.device)
         self._features = [features] if callable(features) else []  # In a list, a module is not taken for a part.
         self._named = [named_module(module, features)] if isinstance(features, str) else []
         self._heads: list[Any] = [layer for layer in module.modules() if outputs_of_layer(layer) == len(order)]
@@ -86,11 +86,11 @@ class Wrapped(Network):
             raise InputError(self._failure(size, error)) from error
         fitting = [
             place
-            for place, own in enumerate(results)
-            if own.flatten().shape == (_PROBES * self.num_classes,) and len(own) == _PROBES
+            for place, candidate in enumerate(results)
+            if candidate.flatten().shape == (_PROBES * self.num_classes,) and len(candidate) == _PROBES
         ]
         if not fitting:
-            shapes = [tuple(own.shape) for own in results]
+            shapes = [tuple(candidate.shape) for candidate in results]
             is_other_task = any(len(shape) == 2 for shape in shapes)
             fix = "Train it on this split: a model that knows a held-out class cannot be tested on it."
             raise InputError(

@@ -117,7 +117,9 @@ def _minutes(time: str) -> int:
     if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time)):
         raise InputError(f"--slurm: time is '{time}'. Write minutes, 10:00:00 or 2-12.")
     parts = list(map(int, match[2].split(":")))
-    hours, minutes, seconds = ([0] * (not match[1] and len(parts) < 3) + parts + [0, 0])[:3]
+    if not match[1] and len(parts) < 3:  # These forms start with the minutes.
+        parts.insert(0, 0)
+    hours, minutes, seconds = [*parts, 0, 0][:3]
     return (int(match[1] or 0) * 24 + hours) * 60 + minutes + math.ceil(seconds / 60)
 
 

@@ -172,7 +172,9 @@ def _parquet_lines(path: Path) -> Lines:
 def read_parquet(path: Path, nested: bool = True) -> pa.Table:
     try:
         plain = (
-            None if nested or path.is_dir() else [own.name for own in pq.read_schema(path) if not own.type.num_fields]
+            None
+            if nested or path.is_dir()
+            else [field.name for field in pq.read_schema(path) if not field.type.num_fields]
         )
         return pq.read_table(path, columns=plain)
     except (OSError, pa.ArrowException) as error:
@@ -184,14 +186,14 @@ def read_frame(path: Path) -> pd.DataFrame:
     """A Parquet file of ours, with its lists as tuples so that they can be compared and hashed."""
     table = read_parquet(path)
     frame: pd.DataFrame = table.drop_columns(
-        [own.name for own in table.schema if pa.types.is_list(own.type)]
+        [field.name for field in table.schema if pa.types.is_list(field.type)]
     ).to_pandas()
     for column in table.schema:
         if pa.types.is_list(column.type):
             cells = (cell for part in table[column.name].chunks for cell in part.to_pylist())
             shared: dict[Any, Any] = {None: None}  # A million rows have few different lineages.
             frame[column.name] = [
-                shared.setdefault(own := None if cell is None else tuple(cell), own) for cell in cells
+                shared.setdefault(as_tuple := None if cell is None else tuple(cell), as_tuple) for cell in cells
             ]
     return frame[table.column_names]
 

@@ -42,7 +42,7 @@ def _lines(sheet: Any) -> Lines:
         if text := rows.get(span.min_row, {}).get(span.min_col, ""):
             for row in rows.keys() & range(span.min_row, span.max_row + 1):
                 rows[row][span.min_col] = text
-    return [(row, [own.get(column + 1, "") for column in range(max(own))]) for row, own in sorted(rows.items())]
+    return [(row, [cells.get(column + 1, "") for column in range(max(cells))]) for row, cells in sorted(rows.items())]
 
 
 def _text(cell: Any) -> str:

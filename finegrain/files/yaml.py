@@ -184,7 +184,7 @@ class _Reader:
         if not isinstance(node, MappingNode):
             raise InputError(f"{self._line(node.start_mark)}: `<<` merges mappings only. Point it at one.")
         merged: dict[str, tuple[Any, Any]] = {}
-        own: dict[str, tuple[Any, Any]] = {}
+        written: dict[str, tuple[Any, Any]] = {}
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
                 raise InputError(f"{self._line(key.start_mark)}: a key must be a name. Put it in quotes.")
@@ -192,9 +192,9 @@ class _Reader:
             if name == "<<" and not key.style:
                 for parent in value.value if isinstance(value, SequenceNode) else [value]:
                     merged = self._entries(parent, depth + 1) | merged
-            elif name in own:
-                first = own[name][0].start_mark.line + 1
+            elif name in written:
+                first = written[name][0].start_mark.line + 1
                 self.faults.add(f"{self._line(key.start_mark)}: '{name}' is already set on line {first}. Keep one.")
             else:
-                own[name] = (key, value)
-        return merged | own
+                written[name] = (key, value)
+        return merged | written

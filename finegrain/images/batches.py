@@ -87,8 +87,8 @@ class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor, float, list[int]]]):
         count = len(self.known)
         start, stop = (count * edge // self.steps for edge in (step, step + 1))
         laps = range(epoch * self.streams, (epoch + 1) * self.streams)
-        own = range(start, stop)[self.part]
-        chosen = [(int(index), lap) for lap in laps for index in _order(count, self.seed, _KNOWN, lap)[own]]
+        share = range(start, stop)[self.part]
+        chosen = [(int(index), lap) for lap in laps for index in _order(count, self.seed, _KNOWN, lap)[share]]
         images = self._load(self.known, chosen, _KNOWN)
         outliers, indices = images[:0], [index for index, _ in chosen]
         targets = self.targets(self.labels[indices])
@@ -100,7 +100,7 @@ class TrainingBatches(Dataset[tuple[Tensor, Tensor, Tensor, float, list[int]]]):
             picks = [(int(_order(pool, self.seed, _OUTLIERS, lap)[offset]), lap) for lap, offset in places]
             picks = picks[self.part] or picks[:1]
             outliers, indices = self._load(self.outliers, picks, _OUTLIERS), indices + [count + i for i, _ in picks]
-        return images, targets, outliers, len(own) / (stop - start), indices
+        return images, targets, outliers, len(share) / (stop - start), indices
 
     def _load(self, rows: Rows, picks: list[tuple[int, int]], kind: int) -> Tensor:
         if self.augment is None:

@@ -57,7 +57,7 @@ def _cached(trunk: Backbone, images: pd.DataFrame, sources: Mapping[str, Source]
 def _embeddings(images: pd.DataFrame, sources: Mapping[str, Source]) -> Rows:
     for row in images[:: max(1, len(images) // 32)].itertuples():
         read_content(row, sources)
-    parts = [sources[origin].vectors_of(own.path.tolist()) for origin, own in images.groupby("origin", sort=False)]
+    parts = [sources[origin].vectors_of(rows.path.tolist()) for origin, rows in images.groupby("origin", sort=False)]
     return (
         parts[0]
         if len(parts) == 1

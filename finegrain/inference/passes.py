@@ -22,19 +22,19 @@ def outputs_of(network: Network, inputs: Inputs, doing: str = "Running the model
     """Processes that work together each take their own stretch of the images, and all get the whole."""
     count, is_divided = len(inputs), 1 < distributed.size() <= len(inputs)
     edges = (count * edge // distributed.size() for edge in (distributed.rank(), distributed.rank() + 1))
-    own, device = inputs.subset(slice(*edges)) if is_divided else inputs, network.device
+    share, device = inputs.subset(slice(*edges)) if is_divided else inputs, network.device
 
     head = head_of(network) if count * network.num_classes > _STORED_LOGITS and type(network) is Classifier else {}
 
     def parts() -> Iterator[dict[str, Tensor]]:
         network.eval()
-        with progress(doing, len(own)) as advance:
-            for batch in own.batches(device):
+        with progress(doing, len(share)) as advance:
+            for batch in share.batches(device):
                 found = {"features": network.backbone(batch)} if head and batch.ndim == 2 else network.infer(batch)  # type: ignore[operator]
-                yield {name: own.float() for name, own in found.items() if not (head and name == "logits")}
+                yield {name: tensor.float() for name, tensor in found.items() if not (head and name == "logits")}
                 advance(len(batch))
 
-    outputs = joined(parts(), len(own))
+    outputs = joined(parts(), len(share))
     for name, tensor in outputs.items() if is_divided else ():
         outputs |= joined(({name: part} for part in distributed.each_of(tensor)), count)
     return Outputs(outputs, head)

@@ -114,7 +114,7 @@ def detection_estimates(
 def wins_by_unit(known: Floats, units: NDArray[np.intp], unknown: Floats) -> tuple[Floats, NDArray[np.intp]]:
     """Unknown images x units of known ones: how many of those each outscores. And each unit's size."""
     sides = [np.sort(known[units == unit]) for unit in np.unique(units)]
-    wins = [(own.searchsorted(unknown, "left") + own.searchsorted(unknown, "right")) / 2 for own in sides]
+    wins = [(side.searchsorted(unknown, "left") + side.searchsorted(unknown, "right")) / 2 for side in sides]
     return np.stack(wins, axis=1), np.array(list(map(len, sides)))
 
 
@@ -126,6 +126,7 @@ def auroc_estimate(wins: Floats, sizes: NDArray[np.intp], units: NDArray[np.intp
         (np.bincount(units, wins.sum(axis=1)), np.bincount(units), unknown, known),
     )
     left_out: Any = tuple(
-        (total - own) / ((count - size) * other) if len(own) > 1 else own[:0] for own, size, count, other in sides
+        (total - left_out) / ((count - size) * other) if len(left_out) > 1 else left_out[:0]
+        for left_out, size, count, other in sides
     )
     return Estimate(float(total / (known * unknown)), left_out, min(known, unknown))

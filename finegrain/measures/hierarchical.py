@@ -19,7 +19,7 @@ def balanced_metrics(
 ) -> tuple[float, float]:
     """The recall of the exact node and the tree distance, averaged per true node. Nodes with one child are gone."""
     kept = {node for path in compressed_paths(classes) for node in path}
-    routes = {node: tuple(path_of(own) for own in ancestry(node) if own in kept) for node in {*truths, *answers}}
+    routes = {node: tuple(path_of(step) for step in ancestry(node) if step in kept) for node in {*truths, *answers}}
     distances = pd.Series([tree_distance(routes[a], routes[b]) for a, b in zip(truths, answers, strict=True)])
     nodes = pd.factorize(pd.Series([routes[truth] for truth in truths]))[0]
     return (distances == 0).groupby(nodes).mean().mean(), distances.groupby(nodes).mean().mean()

@@ -29,7 +29,7 @@ def mean_over_draws(estimates: Sequence[Estimate]) -> Estimate:
     is_by_node = len(held) == len(estimates) and len({name for nodes in held for name in nodes.names}) >= MIN_NODES
     parts = list(_node_parts(np.array(values), held) if is_by_node else _spread(values))
     for place, side in enumerate(zip(*(estimate.left_out for estimate in estimates), strict=True)):
-        if (sampled := [own for own in side if len(own) > 1]) and not (is_by_node and place == held[0].side):
+        if (sampled := [repeat for repeat in side if len(repeat) > 1]) and not (is_by_node and place == held[0].side):
             variance, freedom = np.mean(list(map(jackknife_part, sampled)), axis=0)
             parts.append((float(variance), float(freedom)))
     return Estimate(float(np.mean(values)), (), min(estimate.images for estimate in estimates), tuple(parts))

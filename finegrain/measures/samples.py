@@ -30,16 +30,16 @@ class Sample:
     @staticmethod
     def of(part: pd.DataFrame) -> "Sample":
         """From manifest rows, whose index gives their places."""
-        rows, own = (
+        rows, row_nodes = (
             part.index.to_numpy(),
             [lineage[:level] for lineage, level in zip(part.lineage, part.level, strict=True)],
         )
-        count = len(set(own))
+        count = len(set(row_nodes))
         if count > _MAX_NODES:  # Blocks of whole nodes, which are the same in every draw, tell as much far sooner.
-            block = {node: (str(int(digest(node), 16) % IMAGE_BLOCKS),) for node in set(own)}
-            own = [block[node] for node in own]
-        numbers = {node: number for number, node in enumerate(sorted(set(own)))}
-        nodes, node_of = tuple(numbers) if all(numbers) else (), np.array([numbers[node] for node in own])
+            block = {node: (str(int(digest(node), 16) % IMAGE_BLOCKS),) for node in set(row_nodes)}
+            row_nodes = [block[node] for node in row_nodes]
+        numbers = {node: number for number, node in enumerate(sorted(set(row_nodes)))}
+        nodes, node_of = tuple(numbers) if all(numbers) else (), np.array([numbers[node] for node in row_nodes])
         if count >= MIN_NODES:
             return Sample(rows, node_of, "node", count, nodes, node_of)
         keys = [f"group {group}" if group else f"image {key}" for group, key in zip(part.group, part.id, strict=True)]
@@ -68,7 +68,7 @@ class Sample:
 
         def measure(units: NDArray[np.intp]) -> Estimate:
             is_unit = np.bincount(units) > 0
-            rest, size = (own.sum() - np.bincount(units, own)[is_unit] for own in (hits, among))
+            rest, size = (mask.sum() - np.bincount(units, mask)[is_unit] for mask in (hits, among))
             left_out = np.divide(rest, size, np.full(len(size), value), where=size > 0)
             return Estimate(float(value), (left_out,), int(among.sum()))
 

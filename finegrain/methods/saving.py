@@ -52,7 +52,7 @@ def load_network(
         network.load_state_dict(tensors)
     except (RuntimeError, KeyError, TypeError, AttributeError, InputError) as error:
         stored = (architecture or {}).get("backbone", {})
-        written = max(own.get("transformers_version") or "" for own in stored.get("members", [stored]))
+        written = max(member.get("transformers_version") or "" for member in stored.get("members", [stored]))
         if written and written != (installed := huggingface.library().__version__):
             raise InputError(
                 f"{folder / WEIGHTS}: transformers {written} wrote these weights, and {installed} cannot "

@@ -90,11 +90,11 @@ class UDG(Method):
     def before_epoch(self, model: WithClusterHead, epoch: int, session: Session) -> None:
         assert session.outliers
         features = torch.cat(
-            [outputs_of(model, own, "Clustering").features for own in (session.train, session.outliers())]
+            [outputs_of(model, inputs, "Clustering").features for inputs in (session.train, session.outliers())]
         )
         clusters = cluster(features, count := model.auxiliary.out_features, (session.seed, epoch))
         found = clusters, pseudo_labels(clusters, session.train_labels, self.purity), cluster_weights(clusters, count)
-        model.clusters, model.pseudo_labels, model.weights = (own.to(model.device) for own in found)
+        model.clusters, model.pseudo_labels, model.weights = (tensor.to(model.device) for tensor in found)
         for parameter in model.auxiliary.parameters():  # The clusters have new numbers.
             nn.init.zeros_(parameter)
 

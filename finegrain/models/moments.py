@@ -48,10 +48,10 @@ class Moments:
         parts = [part.numpy() for part in rows.split(_ROWS_AT_ONCE)]
         with one_blas_thread():
             found = in_threads(of_part, parts, 4) if len(parts) > 1 else map(of_part, parts)
-            for present, own_sums, own_active, own_gram in found:
-                sums.numpy()[present] += own_sums
-                active.numpy()[:] += own_active
-                gram.numpy()[:] += own_gram
+            for present, part_sums, part_active, part_gram in found:
+                sums.numpy()[present] += part_sums
+                active.numpy()[:] += part_active
+                gram.numpy()[:] += part_gram
         return Moments(origin, labels[rows].bincount(minlength=classes), sums, gram, active)
 
     def without(self, features: Tensor, labels: Tensor, rows: Tensor) -> "Moments":

@@ -6,7 +6,7 @@ from finegrain.config.settings import Settings
 from finegrain.models.backbones import huggingface
 from finegrain.planning.recipe import Recipe
 from finegrain.runtime.hashing import digest
-from finegrain.runtime.user_code import code_digest, own_classes, released_code_digest
+from finegrain.runtime.user_code import code_digest, released_code_digest, users_classes
 
 _RELEASED_SETTINGS = """
     active alpha augment average backbone balance batch_size beta branch broken budget checkpoint classes clip_norm
@@ -53,7 +53,7 @@ def settings_key(recipe: Recipe, has_init: bool) -> str:
 
 def _changed(settings: Settings, *left_out: str) -> dict[str, Any]:
     """A user's own class counts in full, as its defaults are theirs to edit."""
-    return settings.model_dump(mode="json", exclude=set(left_out), exclude_defaults=not own_classes(settings))
+    return settings.model_dump(mode="json", exclude=set(left_out), exclude_defaults=not users_classes(settings))
 
 
 def released_settings_key(recipe: Recipe, chooses_on_val: bool, init: str | None) -> str:

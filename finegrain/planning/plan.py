@@ -43,8 +43,8 @@ class Plan:
     @property
     def chooses_on_val(self) -> bool:
         train = self.recipe.train
-        own = (train.checkpoint == "best" and train.epochs > 1) or self.recipe.method.fits_on_val
-        return own or self.recipe.model.head.fits_on_val or bool(self.init and self.init.chooses_on_val)
+        training_chooses = (train.checkpoint == "best" and train.epochs > 1) or self.recipe.method.fits_on_val
+        return training_chooses or self.recipe.model.head.fits_on_val or bool(self.init and self.init.chooses_on_val)
 
     @cached_property
     def roles(self) -> tuple[pd.Series, pd.Series]:

@@ -83,18 +83,20 @@ class _Planner:
         path = find_yaml(name, "hierarchies", document.place("hierarchy").file, document.at("hierarchy"))
 
         def read() -> tuple[Survey, list[str]]:
-            own = Faults()
+            local_faults = Faults()
             try:
-                return survey(load_hierarchy(path, self.data, own), self.download, own), own.found
+                return survey(
+                    load_hierarchy(path, self.data, local_faults), self.download, local_faults
+                ), local_faults.found
             finally:
-                self.faults.add(*own.found)
+                self.faults.add(*local_faults.found)
 
         return self._once(str(path.resolve()), read)
 
     def _split(self, found: Survey, known_faults: list[str], draw: int) -> Split | None:
-        own = Faults()
-        own.add(*known_faults)
-        return self._once((id(found), draw), lambda: build_split(found, draw, own))
+        local_faults = Faults()
+        local_faults.add(*known_faults)
+        return self._once((id(found), draw), lambda: build_split(found, draw, local_faults))
 
     def _plan(self, file: RecipeFile, shared: dict[str, Any], split: Split, found: Survey) -> Plan:
         init = self._plan(file.init, shared, split, found) if file.init else None

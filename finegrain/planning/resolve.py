@@ -108,15 +108,15 @@ def _resolve(
     document = reduce(Document.overlaid, [*layers, *map(_with_inline_init, point.layers)], document).without("grid")
     init, model_defaults = None, {}
     if isinstance(document.data.get("init"), dict):
-        own = document.part("init")
-        base, init_layers, path = Document({}, own.places), [_model_part(layer) for layer in layers], Path("init")
-        if "extends" in own.data:
-            path = _follow(own, ("extends",), own.data["extends"], chain)
+        inline = document.part("init")
+        base, init_layers, path = Document({}, inline.places), [_model_part(layer) for layer in layers], Path("init")
+        if "extends" in inline.data:
+            path = _follow(inline, ("extends",), inline.data["extends"], chain)
             chain = (*chain, path.resolve())
             base = _extended(read_document(path), chain[-1:])
             # A recipe that is run beside this one is the same recipe when it serves as its init.
             init_layers = [layer.without("init") for layer in listed.get(path.resolve(), init_layers)]
-        init_layers = [*init_layers, *map(_model_part, point.layers), own.without("extends")]
+        init_layers = [*init_layers, *map(_model_part, point.layers), inline.without("extends")]
         init = _resolve(base, init_layers, Point("", []), path.stem, listed, data, faults, chain)
         model_defaults = {key: getattr(init.recipe.model, key) for key in _SHARED_WITH_INIT}
         given = document.data.get("model")

@@ -101,9 +101,8 @@ def is_crowded(entries: Sequence[Entry]) -> bool:
 
 def first_few(entries: Sequence[Entry]) -> tuple[Sequence[Entry], str]:
     """Those that one panel can hold, and what the caption must then say."""
-    return entries[:OVERLAID], f" Only the first {OVERLAID} methods are drawn: `report.methods` chooses." * is_crowded(
-        entries
-    )
+    note = f" Only the first {OVERLAID} methods are drawn: `report.methods` chooses." if is_crowded(entries) else ""
+    return entries[:OVERLAID], note
 
 
 def panels(

@@ -27,8 +27,8 @@ def overview(study: Study) -> Iterator[Chart]:
     for axes, pair in zip(panels, pairs, strict=True):
         rows = data[(data.known == pair[0]) & (data.unknown == pair[1])]
         for place, entry in enumerate(study.entries):
-            own = rows[rows.method == entry.name]
-            canvas.dots(axes, entry, [place] * len(own), own)
+            drawn = rows[rows.method == entry.name]
+            canvas.dots(axes, entry, [place] * len(drawn), drawn)
         for value in rows.value[rows.method == study.baseline.name]:
             axes.axvline(value, color=canvas.GREY, linestyle="--", linewidth=0.7, zorder=1)
         canvas.name_rows(axes, [entry.label for entry in study.entries])
@@ -46,10 +46,10 @@ def by_level(study: Study) -> Iterator[Chart]:
     for metric, (title, chance) in _METRICS.items() if study.levels else ():
         data = headline_rows(study, [(pair, metric) for pair in study.levels])
         narrow = [any(study.is_narrow(entry, pair) for entry in study.entries) for pair in study.levels]
-        names = [study.title(pair) + " †" * mark for pair, mark in zip(study.levels, narrow, strict=True)]
+        names = [study.title(pair) + (" †" if mark else "") for pair, mark in zip(study.levels, narrow, strict=True)]
         draw = _levels_in_rows if canvas.is_crowded(study.entries) else _levels_in_columns
         caption = f"{title} of each held-out set against the known test images. {_BARS}"
-        mark = " † The interval holds for these held-out classes only." * any(narrow)
+        mark = " † The interval holds for these held-out classes only." if any(narrow) else ""
         yield Chart(f"{metric}_by_level", caption + mark, draw(study, data, names, title, chance), data)
 
 
@@ -57,9 +57,13 @@ def _levels_in_rows(study: Study, data: pd.DataFrame, names: list[str], title: s
     figure, (axes,) = canvas.panels(1, 0.6 + len(study.entries) * max(0.17, 0.075 * len(names)))
     for place, (_, name) in enumerate(study.levels):
         for row, entry in enumerate(study.entries):
-            own = data[(data.method == entry.name) & (data.unknown == name)]
+            drawn = data[(data.method == entry.name) & (data.unknown == name)]
             canvas.dots(
-                axes, entry, [row + canvas.dodge(place, len(names), 0.8)] * len(own), own, **canvas.level_look(place)
+                axes,
+                entry,
+                [row + canvas.dodge(place, len(names), 0.8)] * len(drawn),
+                drawn,
+                **canvas.level_look(place),
             )
     canvas.name_rows(axes, [entry.label for entry in study.entries])
     canvas.rule_rows(axes, len(study.entries))
@@ -117,8 +121,10 @@ def differences(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
     figure, panels = canvas.panels(len(wanted), 0.9 + 0.2 * len(entries), width=canvas.PAGE, sharey=True)
     for axes, pair in zip(panels, wanted, strict=True):
         for place, entry in enumerate(entries):
-            own = data[(data.method == entry.name) & (data.known == pair[0]) & (data.unknown == pair[1])]
-            canvas.dots(axes, entry, [place] * len(own), own, markerfacecolor=None if own.survives.any() else "white")
+            drawn = data[(data.method == entry.name) & (data.known == pair[0]) & (data.unknown == pair[1])]
+            canvas.dots(
+                axes, entry, [place] * len(drawn), drawn, markerfacecolor=None if drawn.survives.any() else "white"
+            )
         canvas.name_rows(axes, [entry.label for entry in entries])
         canvas.chance(axes, 0)
         axes.xaxis.set_major_locator(MaxNLocator(4))
@@ -146,8 +152,10 @@ def scores(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
     figure, panels = canvas.panels(len(wanted), height, sharey=True)
     for axes, pair in zip(panels, wanted, strict=True):
         for position, entry in enumerate(study.entries):
-            own = data[(data.method == entry.name) & (data.known == pair[0]) & (data.unknown == pair[1])]
-            canvas.dots(axes, entry, own.score.map(names.index) + canvas.dodge(position, len(study.entries), 0.75), own)
+            drawn = data[(data.method == entry.name) & (data.known == pair[0]) & (data.unknown == pair[1])]
+            canvas.dots(
+                axes, entry, drawn.score.map(names.index) + canvas.dodge(position, len(study.entries), 0.75), drawn
+            )
         canvas.name_rows(axes, names)
         canvas.rule_rows(axes, len(names))
         canvas.chance(axes, 0.5)
@@ -188,9 +196,9 @@ def difficulty(study: Study, data: pd.DataFrame) -> Iterator[Chart]:
     figure, panels = canvas.panels(2, height, narrow=2, sharex=True, sharey=True)
     for axes, against in zip(panels, ("all", "relatives"), strict=True):
         for position, entry in enumerate(entries):
-            own = data[(data.method == entry.name) & (data.against == against)]
-            rows = np.array([places.get(leaf, -1) for leaf in zip(own.held_out, own.level, strict=True)])
-            canvas.dots(axes, entry, rows[rows >= 0] + canvas.dodge(position, len(entries), 0.75), own[rows >= 0])
+            drawn = data[(data.method == entry.name) & (data.against == against)]
+            rows = np.array([places.get(leaf, -1) for leaf in zip(drawn.held_out, drawn.level, strict=True)])
+            canvas.dots(axes, entry, rows[rows >= 0] + canvas.dodge(position, len(entries), 0.75), drawn[rows >= 0])
         names = [
             f"{canvas.short(row.held_out, 28)} (L{row.level})"
             + (f" → {canvas.short(row.taken_for, 28)}" if row.taken_for and not canvas.is_narrow() else "")
@@ -225,8 +233,8 @@ def cost(study: Study) -> Iterator[Chart]:
     figure, panels = canvas.panels(3, 2.1, sharey=True)
     for axes, (name, (title, unit)) in zip(panels, titles.items(), strict=True):
         for entry in entries:
-            own = data[data.method == entry.name]
-            canvas.dots(axes, entry, own[name] / unit, own, upright=True)
+            drawn = data[data.method == entry.name]
+            canvas.dots(axes, entry, drawn[name] / unit, drawn, upright=True)
         axes.set(xlabel=title, xlim=(0, 1.1 * max(data[name].max(), 1e-9) / unit))
         axes.locator_params(axis="x", nbins=3)
         axes.grid(axis="y")

@@ -57,8 +57,8 @@ def roc(study: Study) -> Iterator[Chart]:
         canvas.name_axes(figure, panels, *labels)
         columns = "unknown_accepted", "known_accepted"
         data = pd.concat(
-            pd.DataFrame({"method": m, "unknown": u, **dict(zip(columns, own, strict=True))})
-            for (m, u), own in curves.items()
+            pd.DataFrame({"method": m, "unknown": u, **dict(zip(columns, points, strict=True))})
+            for (m, u), points in curves.items()
         )
         yield Chart(name, f"{caption}, averaged over any repeats. The dotted line is chance.", figure, data)
 
@@ -79,7 +79,7 @@ def distributions(study: Study) -> Iterator[Chart]:
     for axes, entry in zip(panels, entries, strict=True):
         repeat = entry.repeats[0]
         values = {name: _values(repeat, name) for name in names}
-        ends = np.array([np.quantile(own, [0.005, 0.995]) for own in values.values()])
+        ends = np.array([np.quantile(scored, [0.005, 0.995]) for scored in values.values()])
         margin = 0.02 * np.ptp(ends) + 1e-9 * np.abs(ends).max() or 0.5
         edges = np.linspace(ends.min() - margin, ends.max() + margin, _BINS + 1)
         for place, name in enumerate(names):
@@ -121,7 +121,7 @@ def training(study: Study) -> Iterator[Chart]:
     titles = {"loss": "Training loss", "val_loss": "Validation loss", "val_accuracy": "Validation accuracy"}
     figure, panels = canvas.panels(3, 2.0)
     for axes, (column, title) in zip(panels, titles.items(), strict=True):
-        for entry, run, history in (own for own in found if own[0] in drawn):
+        for entry, run, history in (trained for trained in found if trained[0] in drawn):
             axes.plot(
                 history.epoch,
                 history[column],

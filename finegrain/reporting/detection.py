@@ -27,7 +27,12 @@ _DOUBTFUL_SHOWN = 15
 
 
 def _with_verdicts(study: Study) -> Iterator[tuple[Entry, Measured, pd.DataFrame]]:
-    return ((entry, own, own.verdicts) for entry in study.entries for own in entry.repeats if own.verdicts is not None)
+    return (
+        (entry, repeat, repeat.verdicts)
+        for entry in study.entries
+        for repeat in entry.repeats
+        if repeat.verdicts is not None
+    )
 
 
 def caught(study: Study, rows: pd.DataFrame) -> Table:
@@ -53,9 +58,9 @@ def caught(study: Study, rows: pd.DataFrame) -> Table:
 
 def _unnamed(study: Study) -> Iterator[str]:
     for entry in study.entries:
-        detectors = [own.run.info["detector"] for own in entry.repeats if own.verdicts is not None]
+        detectors = [repeat.run.info["detector"] for repeat in entry.repeats if repeat.verdicts is not None]
         for depth, level in enumerate(study.split.hierarchy.levels[:-1], start=1):
-            if silent := [own for own in detectors if depth not in own.get("named_depths", [depth])]:
+            if silent := [detector for detector in detectors if depth not in detector.get("named_depths", [depth])]:
                 yield (
                     f"{entry.name} names no {level} in {len(silent)} of {len(detectors)} run(s), as it cannot reach a "
                     f"precision of {silent[0]['precision']:.0%} there."
@@ -63,17 +68,18 @@ def _unnamed(study: Study) -> Iterator[str]:
 
 
 def thresholds(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
-    entries = [entry for entry in study.entries if any(_novelty(own) is not None for own in entry.repeats)]
+    entries = [entry for entry in study.entries if any(_novelty(repeat) is not None for repeat in entry.repeats)]
     if not entries or not study.levels:
         return
     figure, panels = canvas.one_panel_each(entries, with_score=False)
     parts = []
     for (axes, entry), (place, (_, name)) in product(zip(panels, entries, strict=True), enumerate(study.levels)):
         curve = np.mean(
-            [_caught_at(own, values, name) for own in entry.repeats if (values := _novelty(own)) is not None], axis=0
+            [_caught_at(repeat, values, name) for repeat in entry.repeats if (values := _novelty(repeat)) is not None],
+            axis=0,
         )
-        own = rows[rows.method == entry.name].set_index(["set", "metric"]).value
-        point = {"known_accepted": [own["test", "accepted"]], "unknown_caught": [own[name, "caught"]]}
+        figures = rows[rows.method == entry.name].set_index(["set", "metric"]).value
+        point = {"known_accepted": [figures["test", "accepted"]], "unknown_caught": [figures[name, "caught"]]}
         axes.plot(_ACCEPTED, curve, color=canvas.level_look(place)["color"])
         axes.plot(
             *point.values(), markersize=5, markeredgecolor="white", markeredgewidth=0.5, **canvas.level_look(place)
@@ -94,19 +100,21 @@ def _novelty(repeat: Measured) -> Floats | None:
 
 
 def _caught_at(repeat: Measured, values: Floats, name: str) -> Floats:
-    known, unknown = (np.sort(values[repeat.comparisons.samples[own].rows]) for own in ("test", name))
+    known, unknown = (np.sort(values[repeat.comparisons.samples[side].rows]) for side in ("test", name))
     return 1 - unknown.searchsorted(np.quantile(known, _ACCEPTED, method="inverted_cdf"), "right") / len(unknown)
 
 
 def verdicts(study: Study) -> Table:
-    data = mean_by_set((entry.name, verdict_table(own.run.split, table)) for entry, own, table in _with_verdicts(study))
+    data = mean_by_set(
+        (entry.name, verdict_table(repeat.run.split, table)) for entry, repeat, table in _with_verdicts(study)
+    )
     titles = {name: (f"Called {name}", "{:.1%}") for name in VERDICTS}
     titles |= {
         "fallback_accuracy": ("Fall-back accuracy", "{:.1%}"),
         "wrong_ancestor": ("Wrong ancestor", "{:.1%}"),
         "tree_distance": ("Tree distance", "{:.2f}"),
     }
-    settings = (own.run.info["detector"] for _, own, _ in _with_verdicts(study))
+    settings = (repeat.run.info["detector"] for _, repeat, _ in _with_verdicts(study))
     used = dict.fromkeys(
         f"{d['novel']} for novel and {d['foreign']} for foreign, set to accept {d['accept']:.1%}" for d in settings
     )
@@ -115,7 +123,7 @@ def verdicts(study: Study) -> Table:
 
 
 def balanced(study: Study) -> Table:
-    tables = ((entry.name, balanced_table(own.run.split, table)) for entry, own, table in _with_verdicts(study))
+    tables = ((entry.name, balanced_table(repeat.run.split, table)) for entry, repeat, table in _with_verdicts(study))
     data = mean_by_set((name, table) for name, table in tables if len(table))
     titles = {
         f"{metric}{side}": (f"{title}{words}", "{:.3f}")

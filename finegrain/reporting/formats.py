@@ -78,5 +78,5 @@ def _two_headings(head: list[str]) -> list[str]:
     for name, group in groupby(enumerate(parts, start=1), lambda item: item[1][0]):
         places = [place for place, _ in group]
         above.append(f"\\multicolumn{{{len(places)}}}{{c}}{{{name}}}")
-        rules += [f"\\cmidrule(lr){{{places[0]}-{places[-1]}}}"] * bool(name)
+        rules += [f"\\cmidrule(lr){{{places[0]}-{places[-1]}}}"] if name else []
     return [_row(above), " ".join(rules), _row(part[2] for part in parts)]

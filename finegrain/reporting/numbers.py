@@ -120,8 +120,8 @@ def _class_estimates(repeat: Measured) -> Iterator[tuple[tuple[Lineage, int], st
             below[node].append(position)
     against_all = wins_by_unit(values[test.rows], test.units, values[places])
     for ancestor, leaves in sorted(families.items()):
-        own, kin = np.concatenate(list(leaves.values())), below.get(ancestor)
-        against_kin = wins_by_unit(values[test.rows[kin]], test.units[kin], values[places[own]]) if kin else None
+        members, kin = np.concatenate(list(leaves.values())), below.get(ancestor)
+        against_kin = wins_by_unit(values[test.rows[kin]], test.units[kin], values[places[members]]) if kin else None
         ends = np.cumsum([0, *map(len, leaves.values())])
         for (leaf, positions), start, stop in zip(leaves.items(), ends, ends[1:], strict=False):
             units, taken_for = (

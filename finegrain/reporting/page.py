@@ -104,7 +104,7 @@ def _write_folder(studies: Sequence[Study], folder: Path, gallery: bool, notes: 
 def _prefix(study: Study, studies: Sequence[Study]) -> str:
     alike = [other for other in studies if other.has_catalogue == study.has_catalogue]
     number = next(place for place, other in enumerate(alike, start=1) if other is study)
-    return "catalogue_" * study.has_catalogue + f"split{number}_" * (len(alike) > 1)
+    return ("catalogue_" if study.has_catalogue else "") + (f"split{number}_" if len(alike) > 1 else "")
 
 
 def _write_study(study: Study, folder: Path, prefix: str, gallery: bool) -> dict[str, Any]:
@@ -131,7 +131,8 @@ def _write_study(study: Study, folder: Path, prefix: str, gallery: bool) -> dict
         if blocks:
             sections.append((title, blocks))
     return {
-        "name": study.split.hierarchy.name + ", with a catalogue of names (another protocol)" * study.has_catalogue,
+        "name": study.split.hierarchy.name
+        + (", with a catalogue of names (another protocol)" if study.has_catalogue else ""),
         "summary": summary(study, differences, caught),
         "fingerprint": study.split.fingerprint,
         "runs": len(study.runs),

@@ -40,14 +40,19 @@ def shift(study: Study) -> Iterator[Chart]:
         row, column = divmod(place, len(kinds))
         metric = list(_METRICS)[row]
         for position, entry in enumerate(entries):
-            own = data[(data.method == entry.name) & (data.corruption == kinds[column]) & (data.metric == metric)]
+            drawn = data[(data.method == entry.name) & (data.corruption == kinds[column]) & (data.metric == metric)]
             canvas.dots(
-                axes, entry, own.severity + canvas.dodge(position, len(entries), 0.4), own, upright=True, linestyle="-"
+                axes,
+                entry,
+                drawn.severity + canvas.dodge(position, len(entries), 0.4),
+                drawn,
+                upright=True,
+                linestyle="-",
             )
         axes.set(
-            title=kinds[column].capitalize()[: 8 if canvas.is_narrow() else None] * (row == 0),
-            ylabel=_METRICS[metric] * (column == 0),
-            xlabel="Severity" * (row == 2),
+            title=kinds[column].capitalize()[: 8 if canvas.is_narrow() else None] if row == 0 else "",
+            ylabel=_METRICS[metric] if column == 0 else "",
+            xlabel="Severity" if row == 2 else "",
         )
         axes.set_xticks(sorted(set(data.severity)))
         axes.grid(axis="y")

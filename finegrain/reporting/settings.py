@@ -20,7 +20,7 @@ class ReportSettings(Settings):
     names: dict[str, str] = {}
     """What to call each method or score."""
     width: Annotated[
-        Annotated[float, Field(ge=3, le=20)] | None, BeforeValidator(lambda own: _WIDTHS.get(str(own), own))
+        Annotated[float, Field(ge=3, le=20)] | None, BeforeValidator(lambda width: _WIDTHS.get(str(width), width))
     ] = None
     """Of every figure: `column`, `page` or inches. By default each has the one that suits it."""
     choose: bool = False
@@ -34,7 +34,7 @@ class ReportSettings(Settings):
         present = {
             name
             for run in runs
-            for name in (run.info["name"].removesuffix(run.info.get("point", "") * self.choose), *run.scores)
+            for name in (run.info["name"].removesuffix(run.info.get("point", "") if self.choose else ""), *run.scores)
         }
         kept = {key: [name for name in getattr(self, key) if name in present] for key in ("methods", "scores")}
         names = {name: shown for name, shown in self.names.items() if name in present}

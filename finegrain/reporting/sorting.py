@@ -52,7 +52,7 @@ def check_names(settings: ReportSettings, methods: list[str], scores: Collection
         for name in names
         if name not in present
     ]
-    for names in (list(map(settings.shown, own)) for own in (methods, scores)):
+    for names in (list(map(settings.shown, listing)) for listing in (methods, scores)):
         faults += [
             f"report.names: two would be called '{name}'. Rename one." for name in names if names.count(name) > 1
         ]
@@ -61,8 +61,8 @@ def check_names(settings: ReportSettings, methods: list[str], scores: Collection
 
 
 def _views(run: Run, settings: ReportSettings) -> list[Measured]:
-    own, by_catalogue = score_names(run.scores), defaultdict(list)
-    for name in (name for name in dict.fromkeys(settings.scores or own) if name in own):
+    stored, by_catalogue = score_names(run.scores), defaultdict(list)
+    for name in (name for name in dict.fromkeys(settings.scores or stored) if name in stored):
         by_catalogue[run.info.get("scores", {}).get(name, {}).get("catalogue", "")].append(name)
     if not by_catalogue:
         log.warning("%s has none of the scores to show, and is left out of the report.", run.info["name"])

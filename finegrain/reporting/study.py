@@ -58,8 +58,8 @@ class Measured:
 
     @cached_property
     def verdicts(self) -> pd.DataFrame | None:
-        is_own = self.run.info.get("detector", {}).get("catalogue", "") == self.catalogue
-        return self.run.optional("verdicts") if is_own else None
+        is_this_protocol = self.run.info.get("detector", {}).get("catalogue", "") == self.catalogue
+        return self.run.optional("verdicts") if is_this_protocol else None
 
     def get(self, pair: Pair, metric: str, score: str | None = None) -> Estimate | None:
         return self.estimates.get(Key((score or self.headline) if pair[1] else "", *pair, metric))

@@ -29,10 +29,10 @@ def summary(study: Study, differences: pd.DataFrame, verdicts: pd.DataFrame) -> 
     if others and (gap := best.difference(others[0], pair, "auroc")) and others[0] is not study.reference(best):
         verdict = "is more than noise" if gap.p_value() * len(others) < 0.05 else "may be noise"
         sentences.append(f"Next is {others[0].label}, {gap.value:.3f} behind, which {verdict}.")
-    own = verdicts[verdicts.method == best.name].set_index(["set", "metric"]).value
-    if ("semantic", "caught") in own:
+    figures = verdicts[verdicts.method == best.name].set_index(["set", "metric"]).value
+    if ("semantic", "caught") in figures:
         sentences.append(
-            f"Its detector accepts {own['test', 'accepted']:.1%} of known test images, and catches "
-            f"{own['semantic', 'caught']:.0%} of the held-out ones."
+            f"Its detector accepts {figures['test', 'accepted']:.1%} of known test images, and catches "
+            f"{figures['semantic', 'caught']:.0%} of the held-out ones."
         )
     return sentences

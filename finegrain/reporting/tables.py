@@ -27,7 +27,7 @@ def _wide(
         if title := columns.get((pair, row.metric)):
             mark = " †" if study.is_narrow(entries[row.method], pair) else ""
             note = _INTERVALS + _NARROW if mark else note
-            mark += " *" * getattr(row, "survives", False)
+            mark += " *" if getattr(row, "survives", False) else ""
             cell = f"{row.value:{sign}.3f} [{row.low:{sign}.3f}, {row.high:{sign}.3f}]{mark}".replace("-", "−")
             key = tuple(getattr(row, name) or entries[row.method].headline for name in by)
             lines.setdefault(key, dict(zip(map(str.capitalize, by), key, strict=True)))[title] = cell
@@ -58,7 +58,7 @@ def false_positives(study: Study) -> Table:
 
 
 def differences(study: Study, rows: pd.DataFrame) -> Table:
-    by = ["method", *["against"] * (rows.against.nunique() > 1)]
+    by = ["method", "against"] if rows.against.nunique() > 1 else ["method"]
     shown, note = _wide(study, rows, by, {(ACCURACY, "accuracy"): "Accuracy"} | _columns(study, "auroc"), "+")
     meaning = (
         "Paired on the same images, seeds and draws. * The difference survives Holm's correction for the "
@@ -88,9 +88,9 @@ def paper(study: Study) -> Table:
     wanted = [(ACCURACY, "accuracy"), *((pair, metric) for pair in pairs for metric in ("auroc", "fpr95"))]
     data, cells, best = headline_rows(study, wanted), dict[str, list[str]](), set()
     for pair, metric in wanted:
-        own = data[(data.unknown == pair[1]) & (data.metric == metric)].set_index("method").value
-        values = (100 * own.reindex([entry.name for entry in study.entries])).round(1).to_numpy()
-        if len(own):
+        by_method = data[(data.unknown == pair[1]) & (data.metric == metric)].set_index("method").value
+        values = (100 * by_method.reindex([entry.name for entry in study.entries])).round(1).to_numpy()
+        if len(by_method):
             top = np.nanmin(values) if metric == "fpr95" else np.nanmax(values)
             best |= {(row, len(cells) + 1) for row in np.flatnonzero(values == top).tolist()}
             cells[f"{study.title(pair)}: {metric.upper()}" if pair[1] else "Accuracy"] = [

@@ -44,7 +44,7 @@ def class_tree(study: Study) -> Iterator[Chart]:
             children = [child for child in children if child in leads_to_holdout or child in sets][
                 : _MAX_ROWS // 4
             ] or children[:10]
-            name += " (in part)" * bool(node)
+            name += " (in part)" if node else ""
         if children:
             places = [draw(child, colour) for child in children]
             height = (places[0] + places[-1]) / 2
@@ -80,7 +80,7 @@ def class_tree(study: Study) -> Iterator[Chart]:
     draws = f" in draw {split.draw}" if split.hierarchy.is_sampled else ""
     yield Chart(
         "tree",
-        f"The classes and their hold-outs{draws}." + " Branches without any are folded." * is_large,
+        f"The classes and their hold-outs{draws}." + (" Branches without any are folded." if is_large else ""),
         figure,
         data,
     )

@@ -136,8 +136,8 @@ class Run(os.PathLike[str]):
         self.require(SCORES_FILE)
         path = self.folder / SCORES_FILE
         scores, rows = read_frame(path), evaluated_rows(self.split)
-        own = scores[scores.role != "shift"] if "role" in scores else scores  # Corrupted copies come last.
-        if any(key not in own or own[key].tolist() != rows[key].tolist() for key in ("id", "set")):
+        clean = scores[scores.role != "shift"] if "role" in scores else scores  # Corrupted copies come last.
+        if any(key not in clean or clean[key].tolist() != rows[key].tolist() for key in ("id", "set")):
             raise InputError(f"{path}: its rows are no longer those of the split. Restore it, or make the run again.")
         return scores
 

@@ -20,8 +20,8 @@ def shift_estimates(
     threshold = np.quantile(test[score], 0.95, method="inverted_cdf")
 
     def measure(name: str, rows: pd.DataFrame) -> dict[str, Estimate]:
-        own = details[(details.set == name) & details.id.isin(rows.id)]
-        found = classification_estimates(own.correct.to_numpy(), unit_of[own.id].to_numpy(), own)
+        decisions = details[(details.set == name) & details.id.isin(rows.id)]
+        found = classification_estimates(decisions.correct.to_numpy(), unit_of[decisions.id].to_numpy(), decisions)
         alarms = jackknife(np.mean, unit_of[rows.id].to_numpy(), rows[score].to_numpy() > threshold)
         return {"accuracy": found["accuracy"], "ece": found["ece"], "false_alarms": alarms}
 

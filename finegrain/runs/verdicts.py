@@ -49,9 +49,12 @@ def verdict_estimates(comparisons: Comparisons, verdicts: pd.DataFrame) -> dict[
     rows, everything = evaluated_rows(comparisons.split), np.ones(len(verdicts), dtype=bool)
     is_caught = (verdicts.verdict != "known").to_numpy()
     is_named = is_caught & (verdicts.lineage.map(len) > 0).to_numpy()
-    is_right = is_named & np.array([own[: len(a)] == a for own, a in zip(rows.lineage, verdicts.lineage, strict=True)])
+    is_right = is_named & np.array(
+        [truth[: len(a)] == a for truth, a in zip(rows.lineage, verdicts.lineage, strict=True)]
+    )
     asked = {"test": {"accepted": (~is_caught, everything)}}
-    for name in [*(held := comparisons.split.sets("holdout")), *["semantic"] * bool(held)]:
+    held = comparisons.split.sets("holdout")
+    for name in [*held, "semantic"] if held else []:
         has_ancestor = is_caught & (rows.level > 1).to_numpy()
         asked[name] = {
             "caught": (is_caught, everything),
@@ -74,7 +77,9 @@ def balanced_table(split: Split, verdicts: pd.DataFrame) -> pd.DataFrame:
     for answerer, column in (("the detector", "lineage"), ("ProHOC", "prohoc")):
         line: dict[str, Any] = {"set": answerer}
         for side, part in sides.items() if column in verdicts and len(sides["unknown"]) else ():
-            truths = [own[: level - 1] if level else own for own, level in zip(part.lineage, part.level, strict=True)]
+            truths = [
+                truth[: level - 1] if level else truth for truth, level in zip(part.lineage, part.level, strict=True)
+            ]
             line[f"recall_{side}"], line[f"distance_{side}"] = balanced_metrics(
                 split.classes, truths, verdicts[column][part.index].tolist()
             )

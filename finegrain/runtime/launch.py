@@ -14,9 +14,9 @@ def usable_cores() -> int:
     processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     # Slurm's own tasks each have their cores already. Those that a launcher starts within one task share them.
     if "SLURM_LOCALID" in os.environ and "TORCHELASTIC_RUN_ID" not in os.environ:
-        own = os.environ.get("SLURM_CPUS_PER_TASK", "")
-        if own.isdecimal():
-            return min(cores, int(own))
+        granted = os.environ.get("SLURM_CPUS_PER_TASK", "")
+        if granted.isdecimal():
+            return min(cores, int(granted))
         if cores * processes <= int(os.environ.get("SLURM_CPUS_ON_NODE", 0)):
             return cores
     return max(1, cores // processes)

@@ -10,7 +10,7 @@ from typing import Any
 from finegrain.runtime.hashing import digest
 
 
-def own_classes(thing: object) -> list[type]:
+def users_classes(thing: object) -> list[type]:
     """The classes of `thing` that a user wrote."""
     libraries = ("finegrain", "pydantic", "builtins")
     return [cls for cls in type(thing).__mro__ if cls.__module__.split(".")[0] not in libraries]
@@ -18,7 +18,7 @@ def own_classes(thing: object) -> list[type]:
 
 def code_digest(thing: object) -> str | None:
     """Of its classes, and of the functions, classes and constants of their modules that they use. None for ours."""
-    classes = own_classes(thing)
+    classes = users_classes(thing)
     modules, seen = {cls.__module__ for cls in classes}, set[int]()
 
     def described(value: Any, is_default: bool = False) -> Any:
@@ -40,7 +40,11 @@ def code_digest(thing: object) -> str | None:
         seen.add(id(value))
         if isinstance(value, type):
             members = vars(value).items()
-            return [[name, described(own)] for name, own in members if not name.startswith("__") or callable(own)]
+            return [
+                [name, described(attribute)]
+                for name, attribute in members
+                if not name.startswith("__") or callable(attribute)
+            ]
         defaults = described((value.__defaults__, value.__kwdefaults__), is_default=True)
         return [described(value.__code__), defaults, list(map(described, _read_from_outside(value)))]
 
@@ -72,8 +76,8 @@ def released_code_digest(thing: object) -> str | None:
             return [value.co_code.hex(), value.co_names, list(map(described, value.co_consts))]
         return sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)
 
-    members = (getattr(member, "fget", member) for cls in own_classes(thing) for member in vars(cls).values())
+    members = (getattr(member, "fget", member) for cls in users_classes(thing) for member in vars(cls).values())
     functions = [function for member in members if isinstance(function := inspect.unwrap(member), FunctionType)]
     called = [(f.__module__, f.__globals__.get(name)) for f in functions for name in f.__code__.co_names]
     helpers = [other for module, other in called if isinstance(other, FunctionType) and other.__module__ == module]
-    return digest([described(function.__code__) for function in functions + helpers]) if own_classes(thing) else None
+    return digest([described(function.__code__) for function in functions + helpers]) if users_classes(thing) else None

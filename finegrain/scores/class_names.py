@@ -64,10 +64,10 @@ class ClassNames(Score):
         entries = {name_key(entry.name): entry for entry in read_catalogue(self.catalogue, levels)}
         owners = dict.fromkeys(entries, -1)
         for label, lineage in enumerate(classes):
-            own = entry_of(lineage[-1], dict(zip(levels, lineage, strict=False)))
-            spellings = [own.name, *(f"{above} {spoken(lineage[-1])}" for above in lineage[:-1]), lineage[-1]]
-            key = next((key for key in map(name_key, spellings) if owners.get(key) == -1), f"{label} {own.name}")
-            entries.setdefault(key, own)
+            trained = entry_of(lineage[-1], dict(zip(levels, lineage, strict=False)))
+            spellings = [trained.name, *(f"{above} {spoken(lineage[-1])}" for above in lineage[:-1]), lineage[-1]]
+            key = next((key for key in map(name_key, spellings) if owners.get(key) == -1), f"{label} {trained.name}")
+            entries.setdefault(key, trained)
             owners[key] = label
         if -1 not in owners.values():
             raise InputError(f"{self.catalogue} lists only known classes. Add those that have no photographs.")

@@ -103,7 +103,7 @@ class FitData:
 
     def with_head(self, head: dict[str, Tensor]) -> "FitData":
         """The same images, with the logits of another linear head."""
-        outputs, val = (Outputs(head=head, features=own.features) for own in (self.outputs, self.val))
+        outputs, val = (Outputs(head=head, features=part.features) for part in (self.outputs, self.val))
         changed = replace(self, outputs=outputs, val=val, head=head)
         vars(changed)["moments"] = self.moments
         return changed

@@ -24,7 +24,7 @@ def node_numbers(classes: Sequence[Lineage]) -> Tensor:
 def mass_off_path(logits: Tensor, nodes: Tensor) -> Tensor:
     """Images x levels: 1 - the path probability of the predicted class's ancestor at each level."""
     probabilities, best = logits.softmax(dim=1), logits.argmax(dim=1)
-    return torch.stack([(probabilities * (own != own[best].unsqueeze(1))).sum(dim=1) for own in nodes.T], dim=1)
+    return torch.stack([(probabilities * (level != level[best].unsqueeze(1))).sum(dim=1) for level in nodes.T], dim=1)
 
 
 class PathProbability(Score):

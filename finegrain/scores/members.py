@@ -52,9 +52,9 @@ class SubtaskConfidence(Score):
     def compute(self, outputs: Outputs, state: State) -> Tensor:
         subtasks = outputs["subtasks"]
         owner = (subtasks * is_largest(subtasks[:, :, :-1].amax(dim=2)).unsqueeze(2)).sum(dim=1)
-        own, others = owner[:, :-1], owner[:, -1]
-        rest = own.masked_fill(is_largest(own), -math.inf).logsumexp(dim=1)
-        return rest.logaddexp(others) - own.amax(dim=1)
+        inside, others = owner[:, :-1], owner[:, -1]
+        rest = inside.masked_fill(is_largest(inside), -math.inf).logsumexp(dim=1)
+        return rest.logaddexp(others) - inside.amax(dim=1)
 
 
 class Discrepancy(_Members):

@@ -65,9 +65,9 @@ class CelebA(FileSource):
                 (),
                 _PARTITIONS.get(partitions.get(file, ""), ""),
                 identities.get(file, ""),
-                attributes=own,
+                attributes=present,
             )
-            for file, own in faces.items()
+            for file, present in faces.items()
         ]
 
     def catalogue(self, levels: Sequence[str], records: Sequence[Record]) -> set[Lineage]:

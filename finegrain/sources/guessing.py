@@ -154,9 +154,9 @@ def _chains(cells: Columns) -> list[list[str]]:
     chains: list[list[str]] = []
     for name in sorted(usable, key=lambda name: (kinds[name], -_promise(name))):
         fitting = [
-            own
-            for own in chains
-            if (_promise(own[-1]) < 0) == (_promise(name) < 0) and _nests(cells[own[-1]], cells[name])
+            chain
+            for chain in chains
+            if (_promise(chain[-1]) < 0) == (_promise(name) < 0) and _nests(cells[chain[-1]], cells[name])
         ]
         chains.append([*max(fitting, key=_chain_promise, default=[]), name])
     # Ranks nest by their names, even if an epithet repeats under every genus. `class` may be a plain label, though.
@@ -169,8 +169,10 @@ def _chains(cells: Columns) -> list[list[str]]:
                 if _word(n) not in ("specificepithet", "scientificname") or not _has_earlier_species(n, ranks)
             ]
         )
-    ordered = sorted(chains, key=lambda own: (_chain_promise(own), kinds[own[-1]]), reverse=True)
-    return [own for place, own in enumerate(ordered) if not any(set(own) <= set(other) for other in ordered[:place])]
+    ordered = sorted(chains, key=lambda chain: (_chain_promise(chain), kinds[chain[-1]]), reverse=True)
+    return [
+        chain for place, chain in enumerate(ordered) if not any(set(chain) <= set(other) for other in ordered[:place])
+    ]
 
 
 def _has_earlier_species(name: str, ranks: Sequence[str]) -> bool:

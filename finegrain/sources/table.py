@@ -152,8 +152,8 @@ class LabelTable(FileSource):
         if self.classes and levels:
             return self._through_classes(table, self._file(self.classes), levels)
         if not levels:
-            own = [name for name in ("class", self._header("label")) if table.has(name)][:1]
-            return lambda row: tuple(filter(None, (row[column_key(name)] for name in own)))
+            label_columns = [name for name in ("class", self._header("label")) if table.has(name)][:1]
+            return lambda row: tuple(filter(None, (row[column_key(name)] for name in label_columns)))
         return self._names(table, levels)
 
     def _names(self, table: Table, levels: Sequence[str]) -> Callable[[Cells], Lineage]:
@@ -180,9 +180,9 @@ class LabelTable(FileSource):
             if "label" in self.columns
             else [*_CLASS_IDS[:-1], *filter(classes.has, table.header)]
         )
-        own = next(filter(table.has, ids), ids[0])
-        table.require(own)
-        theirs = next(filter(classes.has, (own, *_CLASS_IDS)), own)
+        id_column = next(filter(table.has, ids), ids[0])
+        table.require(id_column)
+        theirs = next(filter(classes.has, (id_column, *_CLASS_IDS)), id_column)
         classes.require(theirs)
         names_of, lineages = self._names(classes, levels), dict[str, Lineage]()
         for line, row in classes.rows:
@@ -191,10 +191,10 @@ class LabelTable(FileSource):
         blank = ("",) * len(names_of(classes.rows[0][1]))
 
         def lineage_of(row: Cells) -> Lineage:
-            if (key := _as_id(row[column_key(own)])) in ("", "-1"):
+            if (key := _as_id(row[column_key(id_column)])) in ("", "-1"):
                 return blank
             if key not in lineages:
-                raise RowError(f"{own} is '{key}', which {file.name} does not list. Add it there.")
+                raise RowError(f"{id_column} is '{key}', which {file.name} does not list. Add it there.")
             return lineages[key]
 
         return lineage_of

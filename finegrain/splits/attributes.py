@@ -16,8 +16,10 @@ KNOWN, _AND = "known", " + "
 
 def attribute_records(file: HierarchyFile, faults: Faults) -> tuple[list[Record], Tree]:
     hierarchy, document = file.hierarchy, file.document
-    own_classes = ["true_ood"] * any(isinstance(ood, OwnClasses) for ood in hierarchy.true_ood.values())
-    for key in [key for key in ("tree", "holdout", "tuning", "exclude") if getattr(hierarchy, key)] + own_classes:
+    naming_classes = [key for key in ("tree", "holdout", "tuning", "exclude") if getattr(hierarchy, key)]
+    if any(isinstance(ood, OwnClasses) for ood in hierarchy.true_ood.values()):
+        naming_classes.append("true_ood")
+    for key in naming_classes:
         raise InputError(
             f"{document.at(key)}: a multi-label hierarchy has no classes. Hold out attributes in `holdout_sets`."
         )

@@ -52,10 +52,13 @@ def find_leaks(rows: Sequence[Row], prints: Prints, near: bool) -> dict[int, tup
     # One picture cannot count both as known and as unknown. Two boxes in one scene can.
     prints = prints.within([row.box for row in rows])
     for role, rivals in (("holdout", ("known",)), ("true_ood", ("known", "holdout"))):
-        own = [index for index, row in remaining() if row.role == role]
+        positions = [index for index, row in remaining() if row.role == role]
         others = [index for index, row in remaining() if row.role in rivals and _stage(row.set) == _TESTED]
-        for copy, original in find_copies(prints[own], prints[others], near).items():
-            leaks[own[copy]] = (f"a duplicate of an image in {rows[others[original]].set}", rows[others[original]].id)
+        for copy, original in find_copies(prints[positions], prints[others], near).items():
+            leaks[positions[copy]] = (
+                f"a duplicate of an image in {rows[others[original]].set}",
+                rows[others[original]].id,
+            )
     return leaks
 
 

@@ -106,10 +106,10 @@ def _check_kinds(file: HierarchyFile) -> None:
         return f"embeddings of {source.vectors_of([]).width} numbers" if source.has_vectors else "pictures"
 
     (_, main), *others = ((name, kind(source)) for name, source in file.hierarchy.sources().items())
-    for name, own in others:
-        if own != main:
+    for name, held in others:
+        if held != main:
             raise InputError(
-                f"{file.document.at('true_ood', name)}: it holds {own}, and `source` {main}. Make them alike."
+                f"{file.document.at('true_ood', name)}: it holds {held}, and `source` {main}. Make them alike."
             )
 
 

@@ -34,7 +34,7 @@ def name_key(name: str) -> str:
 
 
 def entry_of(leaf: str, levels: Mapping[str, str]) -> CatalogueEntry:
-    levels, name = {column_key(level): spoken(own) for level, own in levels.items()}, spoken(leaf)
+    levels, name = {column_key(level): spoken(value) for level, value in levels.items()}, spoken(leaf)
     maker = next((levels[level] for level in _MAKERS if levels.get(level)), "")
     return CatalogueEntry(name if name_key(name).startswith(name_key(maker)) else f"{maker} {name}", levels)
 
@@ -44,10 +44,13 @@ def read_catalogue(reference: str, levels: Sequence[str]) -> list[CatalogueEntry
     path = Path(reference)
     if path.suffix in (".yaml", ".yml") or not path.is_file():
         document = read_document(find_yaml(reference, "hierarchies"))
-        own = as_list(document.data.get("levels") or [])
+        tree_levels = as_list(document.data.get("levels") or [])
         if not document.data.get("tree"):
             raise InputError(f"{reference}: it has no `tree` to serve as a catalogue. Name a table of classes.")
-        return [entry_of(leaf[-1], dict(zip(own, leaf, strict=True))) for leaf in written_tree(document, len(own))]
+        return [
+            entry_of(leaf[-1], dict(zip(tree_levels, leaf, strict=True)))
+            for leaf in written_tree(document, len(tree_levels))
+        ]
     for column in ("name", "class", *levels[-1:]):
         if table := find_table(path, column):
             rows = (cells for _, cells in table.rows if cells[column_key(column)])

@@ -33,12 +33,14 @@ def labelled_records(file: HierarchyFile, faults: Faults) -> tuple[list[Record],
         placed = _place_leaves({lineage[0] for lineage in classes}, written, document)
         cleaned = {raw: placed[lineage[0]] for raw, lineage in cleaned.items()}
     else:
-        own = f" Its own levels are {listed(names)}." if (names := hierarchy.source.level_names()) else ""
+        hint = f" Its own levels are {listed(names)}." if (names := hierarchy.source.level_names()) else ""
         raise InputError(
-            f"{document.at('levels')}: the source labels {max(depths)} level(s), not all of {listed(levels)}.{own} "
+            f"{document.at('levels')}: the source labels {max(depths)} level(s), not all of {listed(levels)}.{hint} "
             f"Label every level, or add a `tree` that places each {levels[-1]}."
         )
-    records = [r if (own := cleaned.get(r.lineage, ())) == r.lineage else r._replace(lineage=own) for r in records]
+    records = [
+        r if (lineage := cleaned.get(r.lineage, ())) == r.lineage else r._replace(lineage=lineage) for r in records
+    ]
     return records, Tree(cleaned.values(), levels)
 
 

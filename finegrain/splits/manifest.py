@@ -123,7 +123,7 @@ class Split:
         """The known classes or attributes, in the order of a model's outputs."""
         known = self.manifest[self.manifest.role == "known"]
         return sorted(
-            {(name,) for own in known.attributes for name in own} if self.is_multi_label else set(known.lineage)
+            {(name,) for present in known.attributes for name in present} if self.is_multi_label else set(known.lineage)
         )
 
     @cached_property
@@ -146,7 +146,7 @@ class Split:
         """Rows x classes: which of them each image has."""
         if not self.is_multi_label:
             return np.array(self.labels())[:, None] == np.arange(len(self.classes))
-        return np.array([[name in own for (name,) in self.classes] for own in self.manifest.attributes])
+        return np.array([[name in present for (name,) in self.classes] for present in self.manifest.attributes])
 
     def counts(self) -> pd.DataFrame:
         """Images, classes and held-out nodes per set."""
@@ -155,7 +155,7 @@ class Split:
             nodes = {lineage[:level] for lineage, level in zip(part.lineage, part.level, strict=True) if level}
             classes = set(part.lineage) - {()}
             if self.is_multi_label and role != "true_ood":
-                classes = {name for own in part.attributes for name in own}
+                classes = {name for present in part.attributes for name in present}
             rows.append({"set": name, "role": role, "images": len(part), "classes": len(classes), "nodes": len(nodes)})
         return pd.DataFrame(rows)
 

@@ -16,18 +16,18 @@ DEFAULT_VAL_FRACTION = 0.1
 def assign_partitions(records: Sequence[Record], hierarchy: Hierarchy) -> list[Record]:
     """Keep the source's own partitions, and draw those that it lacks or that the hierarchy asks for anew."""
     partitions = {record.id: record.partition or "train" for record in records}
-    own = set(partitions.values())
+    given = set(partitions.values())
     if hierarchy.test_fraction:
-        partitions, own = dict.fromkeys(partitions, "train"), set()
+        partitions, given = dict.fromkeys(partitions, "train"), set()
     elif hierarchy.val_fraction:
         partitions = {key: "train" if partition == "val" else partition for key, partition in partitions.items()}
-        own.discard("val")
+        given.discard("val")
     fractions = {
         "test": hierarchy.test_fraction or DEFAULT_TEST_FRACTION,
         "val": hierarchy.val_fraction or DEFAULT_VAL_FRACTION,
     }
     for partition, fraction in fractions.items():
-        if partition not in own:
+        if partition not in given:
             pool = [record for record in records if partitions[record.id] == "train"]
             partitions |= dict.fromkeys(draw_share(pool, fraction, hierarchy.seed, partition), partition)
     return [record._replace(partition=partitions[record.id]) for record in records]

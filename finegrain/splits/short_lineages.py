@@ -48,11 +48,13 @@ def _padded(short: set[Lineage], whole: set[Lineage]) -> dict[Lineage, Lineage]:
     for lineage in filter(any, short):
         node = lineage[: max(depth for depth, name in enumerate(lineage, start=1) if name)]
         fitting = {
-            own for own in by_name[len(node) - 1, node[-1]] if all(a in ("", b) for a, b in zip(node, own, strict=True))
+            candidate
+            for candidate in by_name[len(node) - 1, node[-1]]
+            if all(a in ("", b) for a, b in zip(node, candidate, strict=True))
         }
         # A gap above is filled from other records of that node, or else with the name below it.
         filled = tuple(next(filter(None, node[depth:])) for depth in range(len(node)))
         if len(fitting) < 2:
             nodes[lineage] = fitting.pop() if fitting else filled
-    inner = {own[:depth] for own in (*whole, *nodes.values()) for depth in range(len(own))}
+    inner = {candidate[:depth] for candidate in (*whole, *nodes.values()) for depth in range(len(candidate))}
     return {lineage: padded(node, len(lineage)) for lineage, node in nodes.items() if node not in inner}

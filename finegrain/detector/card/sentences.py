@@ -26,7 +26,9 @@ def in_sentences(estimate: Estimate) -> list[str]:
     ]
     if unit:
         lines.insert(0, f"It does clearly worse on pictures from another {unit}, so these figures are for those.")
-    if estimate["caught"] is None:
+    if estimate["caught"] is None and estimate.get("is_calibrated"):
+        lines.append("How many unknowns it catches there could not be measured. Label 20 pictures of new classes too.")
+    elif estimate["caught"] is None:
         lines.append("It has too few classes to hide one, so how many unknowns it catches could not be measured.")
     else:
         lines.append(
@@ -54,7 +56,9 @@ def _scope(estimate: Estimate) -> Iterator[str]:
                 f"On pictures from another {across['unit']} it names {across['accuracy']:.0%} rightly and accepts "
                 f"{across['accepted']:.0%}."
             )
-    if not estimate["across"]:
+    if estimate.get("is_calibrated"):
+        yield f"These figures come from the {estimate['judged']:,} pictures that it was calibrated on."
+    elif not estimate["across"]:
         yield "These figures hold for pictures taken like these. On another day, site or camera they may be lower."
 
 

@@ -54,8 +54,7 @@ def _pooled_means(means: Tensor, sizes: Tensor, variances: Tensor) -> Tensor:
 
 def _pooled_variances(variances: Tensor, freedom: Tensor, within: Tensor) -> Tensor:
     """The same for the variances. One from f degrees of freedom errs by 2 / f in relative variance."""
-    excess = (freedom * (variances / within - 1).square() - 2 * (freedom > 0)).sum() / (
-        freedom + 2 * (freedom > 0)
-    ).sum()
+    noise = 2 * freedom.count_nonzero()
+    excess = ((freedom * (variances / within - 1).square()).sum() - noise) / (freedom.sum() + noise)
     prior = (2 / excess.clamp_min(1e-6)).clamp_min(_SPREAD_PRIOR)
     return (freedom * variances + prior * within) / (freedom + prior)

@@ -120,7 +120,7 @@ class TrialReader:
 def hidden_figures(reader: TrialReader, examples: Examples) -> Figures:
     """Hiding each class, and each whole branch. Classes that chose the backbone do not judge it."""
     known, score = reader.known, reader.settings.novel
-    choosers = set(examples.labels[examples.texts("role") == CHOOSER].tolist())
+    choosers = set(examples.labels[torch.tensor(examples.texts("role") == CHOOSER)].tolist())
     judges = [label for label in range(len(known.classes)) if label not in choosers]
     figures = reader.figures(reader.table(hide_in_turn(known, score, known.classes)), judges)
     branches = []
@@ -134,7 +134,17 @@ def hidden_figures(reader: TrialReader, examples: Examples) -> Figures:
 
 
 def estimate_of(known: FitData, examples: Examples, outcomes: pd.DataFrame, hidden: Figures, accept: float) -> Figures:
-    """`estimate.json`. With two classes none can be hidden, and `caught` and `auroc` are None."""
+    """`estimate.json`."""
+    return known_figures(outcomes, hidden, accept) | {
+        "pictures": len(examples),
+        "objects": int(known.objects.max()) + 1,
+        "classes": class_rows(known, outcomes, hidden.get("caught_by_class", {})),
+        "doubtful": _doubtful(known, examples),
+    }
+
+
+def known_figures(outcomes: pd.DataFrame, hidden: Figures, accept: float) -> Figures:
+    """With those of the `hidden` classes. Where none could be hidden, `caught` and `auroc` are None."""
     figures = figures_of(
         {
             "accuracy": over_classes(lambda table: table.right.mean(), outcomes),
@@ -147,19 +157,19 @@ def estimate_of(known: FitData, examples: Examples, outcomes: pd.DataFrame, hidd
         **{name: figures.get(name, hidden.get(name)) for name in (*FIGURES, "recognised")},
         "intervals": figures["intervals"] | hidden.get("intervals", {}),
         "accept": accept,
-        "pictures": len(examples),
-        "objects": int(known.objects.max()) + 1,
         "judged": len(outcomes),
         "hidden_classes": hidden.get("hidden_classes", 0),
         "branches": hidden.get("branches", []),
         "curve": hidden.get("curve", []),
-        "classes": _class_rows(known, outcomes, hidden.get("caught_by_class", {})),
-        "doubtful": _doubtful(known, examples),
     }
 
 
-def _class_rows(known: FitData, outcomes: pd.DataFrame, caught: dict[str, float]) -> list[Figures]:
-    pictures, objects, by_label = known.labels.bincount(), known.object_counts, dict(list(outcomes.groupby("label")))
+def class_rows(known: FitData, outcomes: pd.DataFrame, caught: dict[str, float]) -> list[Figures]:
+    pictures, objects, by_label = (
+        known.train_labels.bincount(minlength=len(known.classes)),
+        known.object_counts,
+        dict(list(outcomes.groupby("label"))),
+    )
     rows = []
     for label, lineage in enumerate(known.classes):
         judged = by_label.get(label, outcomes[:0])
@@ -170,6 +180,7 @@ def _class_rows(known: FitData, outcomes: pd.DataFrame, caught: dict[str, float]
                 "pictures": int(pictures[label]),
                 "objects": int(objects[label]),
                 "judged": len(judged),
+                "accuracy": float(judged.right.mean()) if len(judged) else None,
                 "accepted": float(judged.accepted.mean()) if len(judged) else None,
                 "recognised": float(judged.recognised.mean()) if len(judged) else None,
                 "mistaken_for": {path_of(known.classes[other]): count / len(judged) for other, count in mistakes},

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from finegrain.compute.large_tensors import own_copy
+from finegrain.compute.large_tensors import separate_copy
 from finegrain.config.lineage import Lineage, default_levels
 from finegrain.detector.fitting.examples import IRRELEVANT, Examples, row_hashes
 from finegrain.detector.fitting.from_pictures import fit_features, fit_pictures
@@ -35,7 +35,7 @@ def fit_given(
     if pictures is not None:
         return _of_pictures(GivenPictures(pictures=pictures), labels, names, levels, irrelevant, options)
     examples, columns = (
-        Examples.of(own_copy(features), labels, hash=row_hashes(features), group=names),
+        Examples.of(separate_copy(features), labels, hash=row_hashes(features), group=names),
         column_names(given),
     )
     if irrelevant is not None:

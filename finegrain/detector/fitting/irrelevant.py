@@ -9,6 +9,7 @@ from finegrain.compute.large_tensors import in_chunks
 from finegrain.compute.tensor_files import prefixed
 from finegrain.detector.fitting.examples import BLANK, Examples
 from finegrain.detector.rule.irrelevant import directions, kernel, likeness, nearest_margin
+from finegrain.runtime.errors import listed
 from finegrain.scores.base import State
 from finegrain.scores.fit_data import FOLDS, FitData
 from finegrain.scores.neighbours import largest_products

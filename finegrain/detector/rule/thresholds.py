@@ -43,15 +43,16 @@ def rejections_allowed(images: int, accept: float) -> int:
     return math.floor((images + 1) * (1 - Fraction(str(accept))))
 
 
-def shortage(images: int, accept: float, uses_folds: bool = False) -> str | None:
+def shortage(images: int, accept: float, uses_folds: bool = False, fix: str = "") -> str | None:
     """Says so if there are too few calibration images for the rate. Each of the two tests needs one rejection."""
     if rejections_allowed(images, accept) >= 2:
         return None
     needed = math.ceil(2 / (1 - Fraction(str(accept)))) - 1
+    fix = fix or ("Add training images" if uses_folds else "Raise val_fraction")
     return (
         f"The detector has {images} calibration images, too few to accept {accept:.1%} of known images: that needs "
         f"{needed}. Its thresholds promise only {max(0, images - 1) / (images + 1):.1%}. "
-        f"{'Add training images' if uses_folds else 'Raise val_fraction'}, or lower detector.accept."
+        f"{fix}, or lower detector.accept."
     )
 
 

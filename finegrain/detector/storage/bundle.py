@@ -30,9 +30,10 @@ from finegrain.scores.base import State
 from finegrain.scores.fitted import Fitted
 
 _SCORES, _EXAMPLES, _THUMBNAILS = "scores.safetensors", "examples.safetensors", "thumbnails.safetensors"
+_SITE = "site.safetensors"
 ESTIMATE, CARD, RECIPE = "estimate.json", "card.html", "recipe.yaml"
 GRAPHS = ("detector.onnx", "pictures.onnx")
-_OPTIONAL = (_EXAMPLES, _THUMBNAILS, ESTIMATE, CARD, RECIPE, *GRAPHS)
+_OPTIONAL = (_EXAMPLES, _THUMBNAILS, _SITE, ESTIMATE, CARD, RECIPE, *GRAPHS)
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Bundle:
     """Only those of a plain classifier on a frozen backbone."""
     estimate: dict[str, Any] = field(default_factory=dict)
     thumbnails: Thumbnails = field(default_factory=Thumbnails)
+    site: Examples | None = None
+    """What `calibrate` was given. Every later fit sets its thresholds on these again."""
 
     def write(self, folder: Path, more: Callable[[Path], None]) -> None:
         """In place of the same detector's earlier files, of which none is left: its thumbnails may be private."""
@@ -57,6 +60,8 @@ class Bundle:
         save_tensors(folder / _SCORES, rule.tensors())
         if self.examples:
             save_tensors(folder / _EXAMPLES, self.examples.tensors(), {"learnt_from": sorted(embedder.learnt_from)})
+        if self.site:
+            save_tensors(folder / _SITE, self.site.tensors(), self.site.classes)
         if self.thumbnails:
             self.thumbnails.save(folder / _THUMBNAILS)
         if self.estimate:
@@ -110,7 +115,9 @@ class Bundle:
                 about["learnt_from"] if about else [],
             )
         embedder = Embedder(load_network(folder, model, method, rule.classes), reader, method, frozenset(learnt_from))
-        return Bundle(embedder, rule, info, examples, _estimate(folder), Thumbnails.load(folder / _THUMBNAILS))
+        return Bundle(
+            embedder, rule, info, examples, _estimate(folder), Thumbnails.load(folder / _THUMBNAILS), _site(folder)
+        )
 
 
 def _check_files(folder: Path, checksums: dict[str, str]) -> None:
@@ -121,6 +128,13 @@ def _check_files(folder: Path, checksums: dict[str, str]) -> None:
                 f"{folder / name}: this file is damaged, or belongs to another detector. Copy the whole folder "
                 "again, or repeat the command that made it."
             )
+
+
+def _site(folder: Path) -> Examples | None:
+    if not (folder / _SITE).is_file():
+        return None
+    tensors, classes = load_tensors(folder / _SITE)
+    return Examples.load(tensors, list(map(tuple, classes)))
 
 
 def _estimate(folder: Path) -> dict[str, Any]:

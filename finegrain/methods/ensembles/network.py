@@ -56,8 +56,8 @@ class Ensemble(Network):
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         shared = self.shared(images)
         outputs = [member(shared) for member in self.members]
-        members = torch.stack([own["logits"] for own in outputs], dim=1)
-        features = side_by_side([own["features"] for own in outputs])
+        members = torch.stack([output["logits"] for output in outputs], dim=1)
+        features = side_by_side([output["features"] for output in outputs])
         return {
             "logits": self.task.mean_of(members, self.average),
             "features": features,

@@ -174,8 +174,8 @@ def subtask_tables(
     for number, group in enumerate(groups):
         targets[:, number, : len(group)], targets[:, number, -1] = 1 / classes, 1 - len(group) / classes
         targets[list(group), number] = torch.eye(len(group), places)
-        own = [sizes[label] for label in group]
-        raw = torch.tensor([(1 - balance) / (1 - balance**size) for size in (*own, sum(sizes) - sum(own))])
+        inside = [sizes[label] for label in group]
+        raw = torch.tensor([(1 - balance) / (1 - balance**size) for size in (*inside, sum(sizes) - sum(inside))])
         weights[number, [*range(len(group)), -1]] = raw * len(raw) / raw.sum()
     return targets.to(device), weights.to(device)
 

@@ -125,11 +125,13 @@ class BranchedNetwork(Network):
         known, subtasks, places = [], [], max(map(len, self.groups))
         for number, (group, branch) in enumerate(zip(self.groups, branches, strict=True)):
             rows = [*group, self.num_classes + number]
-            own = linear(
+            subtask = linear(
                 self.head.standardise(features[branch]), self.head.linear.weight[rows], self.head.linear.bias[rows]
             )
-            known.append(own[:, :-1])
-            subtasks.append(torch.cat([pad(own[:, :-1], (0, places - len(group)), value=ABSENT), own[:, -1:]], dim=1))
+            known.append(subtask[:, :-1])
+            subtasks.append(
+                torch.cat([pad(subtask[:, :-1], (0, places - len(group)), value=ABSENT), subtask[:, -1:]], dim=1)
+            )
         order = [label for group in self.groups for label in group]
         logits = torch.cat(known, dim=1)[:, sorted(range(len(order)), key=order.__getitem__)]
         return {"logits": logits, "features": side_by_side(features), "subtasks": torch.stack(subtasks, dim=1)}

@@ -80,7 +80,7 @@ def split_branches(
     moved: set[int] = set()
     for name, owners, convolutions in shared:
         sensitivities = (torch.stack([totals[subtask, layer].abs() for subtask in owners]) for layer in convolutions)
-        cut, side = minimal_cut(np.mean([mask_overlaps(own, share) for own in sensitivities], axis=0))
+        cut, side = minimal_cut(np.mean([mask_overlaps(sensitivity, share) for sensitivity in sensitivities], axis=0))
         if cut < threshold and moved.isdisjoint(owners) and _can_afford(network, name, budget):
             network.split(name, [owners[position] for position in side])
             moved.update(owners)
@@ -122,10 +122,10 @@ def removal_order(importance: Sequence[dict[int, Tensor]]) -> list[tuple[int, in
     A shared channel stands where the subtask that ranks it highest puts it.
     """
     ranks: dict[int, Tensor] = {}
-    for own in importance:
-        values = torch.cat(list(own.values()))
+    for by_site in importance:
+        values = torch.cat(list(by_site.values()))
         shares = values.argsort(stable=True).argsort() / len(values)
-        for site, part in zip(own, shares.split([len(channels) for channels in own.values()]), strict=True):
+        for site, part in zip(by_site, shares.split([len(channels) for channels in by_site.values()]), strict=True):
             ranks[site] = ranks.get(site, part).maximum(part)
     ranked = ((rank, site, channel) for site, part in ranks.items() for channel, rank in enumerate(part.tolist()))
     return [(site, channel) for _, site, channel in sorted(ranked)]

@@ -71,12 +71,14 @@ class Transformer(nn.Module):
 
     def from_checkpoint(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """Stored weights under the names that this version gives them."""
-        own = self.model.state_dict().keys()
-        if tensors.keys() == own:
+        expected = self.model.state_dict().keys()
+        if tensors.keys() == expected:
             return tensors
         options = {"config": self.model.config, "state_dict": dict(tensors), "output_loading_info": True}
         loaded, info = self.model.from_pretrained(None, **options)
-        return {name: t for name, t in loaded.state_dict().items() if name in own and name not in info["missing_keys"]}
+        return {
+            name: t for name, t in loaded.state_dict().items() if name in expected and name not in info["missing_keys"]
+        }
 
 
 def library() -> Any:
@@ -153,5 +155,6 @@ def files_digest(name: str, with_weights: bool) -> str:
     """Of the files that a model is made from, which may change under one name."""
     folder = Path(library().utils.cached_file(name, "config.json")).parent
     processor = next(iter(sorted(folder.glob("p*rocessor_config.json"))), None)
-    files = [folder / "config.json", *filter(None, [processor]), *sorted(folder.glob("*.safetensors")) * with_weights]
+    weights = sorted(folder.glob("*.safetensors")) if with_weights else []
+    files = [folder / "config.json", *filter(None, [processor]), *weights]
     return digest(list(map(file_digest, files)))

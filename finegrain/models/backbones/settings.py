@@ -15,7 +15,7 @@ _Side = Annotated[int, Field(ge=8, le=4096)]
 ImageSize = Annotated[
     tuple[_Side, _Side], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value, value))
 ]
-OWN_BACKBONES = ("resnet_mini", "vit_4m", "van_tiny")
+BUILT_IN_BACKBONES = ("resnet_mini", "vit_4m", "van_tiny")
 """These have no pretrained weights."""
 
 
@@ -57,13 +57,13 @@ class BackboneSettings(Settings):
     def _dependent_defaults(cls, data: Any) -> Any:
         if not isinstance(data, dict) or not isinstance(names := as_list(data.get("backbone")), list):
             return data
-        is_own = all(name in OWN_BACKBONES for name in names)
-        return ({"pretrained": False} if is_own else {}) | ({"freeze": "all"} if len(names) > 1 else {}) | data
+        is_built_in = all(name in BUILT_IN_BACKBONES for name in names)
+        return ({"pretrained": False} if is_built_in else {}) | ({"freeze": "all"} if len(names) > 1 else {}) | data
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if own := [name for name in self.names if self.pretrained and name in OWN_BACKBONES]:
-            raise ValueError(f"{own[0]} has no pretrained weights. Set model.pretrained to false.")
+        if untrained := [name for name in self.names if self.pretrained and name in BUILT_IN_BACKBONES]:
+            raise ValueError(f"{untrained[0]} has no pretrained weights. Set model.pretrained to false.")
         if len(set(self.readout)) < len(self.readout):
             raise ValueError("list each `readout` once.")
         if self.freeze != "all" and (len(self.names) > 1 or self.readout != ["class"]):

@@ -64,9 +64,9 @@ class KernelHead(nn.Module):
         """Each centroid starts among its class's images. From a random start, a short training never gets there."""
         weights, distances = self.embed.weight.unflatten(0, self.sums.shape), []
         for label in labels.unique().tolist():
-            own = self.standardise(features[labels == label].to(weights.device)) @ weights[label].T
-            self.sums[label] = _FIRST_COUNT * own.mean(dim=0)
-            distances.append((own - own.mean(dim=0)).square().mean(dim=1))
+            embedded = self.standardise(features[labels == label].to(weights.device)) @ weights[label].T
+            self.sums[label] = _FIRST_COUNT * embedded.mean(dim=0)
+            distances.append((embedded - embedded.mean(dim=0)).square().mean(dim=1))
         if (spread := torch.cat(distances).mean()) > 0:  # Then a usual image has a kernel of 0.6.
             for tensor in (self.embed.weight, self.sums):
                 tensor.mul_(self.settings.length_scale / spread.sqrt())

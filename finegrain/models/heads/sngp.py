@@ -140,8 +140,8 @@ class GaussianProcessHead(nn.Module):
             for age, batch in enumerate(reversed(weights.split(_BATCH))):
                 batch *= (1 - discount) * discount**age / len(batch)
         identity, waves = torch.eye(waves.shape[1], dtype=torch.float64), waves.cpu().double()
-        for root, own in zip(self.root, weights.T, strict=True):
-            lower = torch.linalg.cholesky(ridge * identity + waves.T @ (own.unsqueeze(1) * waves))
+        for root, class_weights in zip(self.root, weights.T, strict=True):
+            lower = torch.linalg.cholesky(ridge * identity + waves.T @ (class_weights.unsqueeze(1) * waves))
             root.copy_((math.sqrt(ridge) * torch.linalg.solve_triangular(lower.T, identity, upper=True)).float())
 
     @torch.no_grad()

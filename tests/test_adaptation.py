@@ -1,0 +1,150 @@
+"""The search of `fit --effort standard`, the tuning of `thorough`, and the recipe keys that they choose."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from builders import faults_of, weights_of, write
+from PIL import Image, ImageDraw
+from stand_ins import tiny_backbones
+
+import finegrain
+from finegrain import Detector
+from finegrain.adaptation import search, tuning
+from finegrain.adaptation.probes import at_every_depth
+from finegrain.files.framing import Framing
+from finegrain.files.pictures import decode
+from finegrain.inference.frozen import frozen_backbone
+from finegrain.models.settings import ModelSettings
+
+pytestmark = pytest.mark.xdist_group("adaptation")
+EVERY = ["class", "patches", "spread"]
+CLASSES = 8
+
+
+def specimen(kind, rng):
+    """Two bands, whose colours tell the kind, somewhere on a large white slide."""
+    image, (left, top) = Image.new("RGB", (96, 96), "white"), rng.integers(4, 70, 2).tolist()
+    for band, colour in enumerate(np.random.default_rng(kind).integers(40, 200, (2, 3))):
+        fill = tuple(rng.normal(colour, 14).clip(0, 230).astype(int).tolist())
+        ImageDraw.Draw(image).rectangle([left, top + 8 * band, left + rng.integers(8, 16), top + 8 * band + 7], fill)
+    return image
+
+
+def specimens(kinds, count, seed):
+    rng, labels = np.random.default_rng(seed), [kind for kind in kinds for _ in range(count)]
+    return [specimen(kind, rng) for kind in labels], labels
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("adaptation")
+    for tiny, name in zip(
+        tiny_backbones(folder), ("google/siglip-base-patch16-224", "facebook/dinov2-small"), strict=True
+    ):
+        shutil.copytree(tiny, folder / name)  # transformers prefers a folder to the Hub.
+    for number, (image, kind) in enumerate(zip(*specimens(range(CLASSES), 40, 0), strict=True)):
+        (folder / f"photos/{kind}").mkdir(parents=True, exist_ok=True)
+        image.save(folder / f"photos/{kind}/{number}.png")
+    return folder
+
+
+def backbone_of(name, **keys):
+    return frozen_backbone(ModelSettings.model_validate({"backbone": name, "image_size": 32, "freeze": "all"} | keys))
+
+
+def test_a_cut_network_gives_the_hidden_states_of_its_last_block(folder):
+    images, cut = torch.rand(2, 3, 32, 32), backbone_of(f"hf:{folder}/dinov2", depth=2, readout=EVERY).members[0]
+    whole = transformers.AutoModel.from_pretrained(folder / "dinov2")
+    tokens = whole.layernorm(whole(cut.normalise(images), output_hidden_states=True).hidden_states[2])
+    expected = [tokens[:, 0], tokens[:, 1:].mean(dim=1), tokens[:, 1:].std(dim=1, correction=0)]
+    torch.testing.assert_close(cut(images), torch.cat(expected, dim=1))
+    assert not [name for name in cut.state_dict() if ".2." in name]
+    assert "has 4 blocks" in faults_of(backbone_of, f"hf:{folder}/dinov2", depth=5)
+    assert "cannot be cut" in faults_of(backbone_of, "resnet_mini", depth=1)
+
+
+@pytest.mark.parametrize("name", ["dinov2", "siglip", "vit_4m"])
+def test_one_pass_gives_what_each_cut_network_gives(folder, name):
+    name, images = name if name == "vit_4m" else f"hf:{folder}/{name}", torch.rand(2, 3, 32, 32)
+    found = at_every_depth(backbone_of(name, readout=EVERY).members[0], images, [1, 3, None])
+    expected = [backbone_of(name, readout=EVERY, depth=depth).members[0](images) for depth in (1, 3, None)]
+    torch.testing.assert_close(found, torch.stack(expected, dim=1))
+
+
+def test_views_make_the_features_the_same_for_a_turned_picture(folder):
+    images = torch.rand(2, 3, 32, 32)
+    for views, change in {"mirror": images.flip(3), "flips": images.flip(2), "turns": images.rot90(1, (2, 3))}.items():
+        plain, averaged = (backbone_of(f"hf:{folder}/dinov2", views=count) for count in ("one", views))
+        torch.testing.assert_close(averaged(images), averaged(change))
+        assert not torch.allclose(plain(images), plain(change), atol=1e-3)
+
+
+def test_trimming_and_padding_keep_the_subject_and_its_shape():
+    image = Image.new("RGB", (200, 100), (250, 250, 240))
+    image.paste("black", (20, 10, 40, 50))
+
+    def extent(**framing):
+        pixels = decode(image, (44, 44), framing=Framing(**framing))
+        assert pixels[0, 0].tolist() == [250, 250, 240]
+        return [int((pixels[:, :, 0] < 128).any(axis=axis).sum()) for axis in (1, 0)]
+
+    assert (extent(), extent(pad=True)) == (pytest.approx([18, 4], abs=1), pytest.approx([9, 4], abs=1))
+    assert (extent(trim=True), extent(trim=True, pad=True)) == (pytest.approx([40, 37], abs=1), [40, 20])
+    assert decode(Image.new("L", (30_000, 2)), (16, 16), framing=Framing(True, True)).shape == (16, 16, 3)
+
+
+@pytest.fixture
+def small_sizes(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr("finegrain.adaptation.candidates._SIZES", (16, 32))
+
+
+def test_the_search_finds_what_suits_and_saves_it_as_a_recipe(folder, small_sizes, monkeypatch):
+    judged, by_class = set(), search.by_class
+    monkeypatch.setattr(search, "by_class", lambda trial, labels: judged.update(labels) or by_class(trial, labels))
+    detector = finegrain.fit("photos", "standard", set={"model.image_size": 32})
+    tried, model = detector.bundle.info.adaptation["tried"], detector.bundle.embedder.reader.model
+    assert (model.trim, model.image_size) == (True, (32, 32))
+    assert {"framing", "views", "read-out", "shrinkage", "score"} <= {row["step"] for row in tried}
+    assert (len(judged), detector.estimate["hidden_classes"]) == (CLASSES / 2, CLASSES / 2)
+    assert "(chosen)" in (folder / "standard/card.html").read_text()
+    fresh, labels = specimens(range(CLASSES), 30, 1)
+    table = Detector.load("standard").predict(fresh)
+    assert (table.nearest == list(map(str, labels))).mean() == pytest.approx(detector.estimate["accuracy"], abs=0.06)
+    noise = np.random.default_rng(5).integers(256, size=(70, 90, 3), dtype=np.uint8)
+    nothing = [Image.new("RGB", (50, 80), colour) for colour in ("black", "white", "grey")]
+    assert set(detector.predict([*nothing, noise]).verdict) == {"foreign"}
+
+    hierarchy = write(folder / "h.yaml", {"source": {"kind": "folder", "root": "photos"}, "levels": ["kind"]})
+    run = finegrain.train("standard/recipe.yaml", "run", set={"hierarchy": hierarchy})
+    assert not [name for name in weights_of(run) if ".net." in name and "normalise" not in name]
+    assert Detector.load(finegrain.export(run, "exported")).bundle.embedder.reader.model.in_words() == model.in_words()
+
+
+def test_tuning_never_sees_what_judges_it_and_goes_on_after_a_kill(folder, small_sizes, monkeypatch):
+    stages, train = [], tuning.train_network
+
+    def watched(job, *others):
+        stages.append(job.split.manifest)
+        if len(stages) == 2:
+            raise KeyboardInterrupt
+        return train(job, *others)
+
+    monkeypatch.setattr(tuning, "train_network", watched)
+    keys = {"model.backbone": f"hf:{folder}/dinov2", "model.image_size": 16, "model.trim": False, "model.depth": 2}
+    keys |= {"model.views": "one", "train.epochs": 12, "train.lr": 3e-3}
+    with pytest.raises(KeyboardInterrupt):
+        finegrain.fit("photos", "thorough", effort="thorough", set=keys)
+    finegrain.fit("photos", "thorough", effort="thorough", set=keys)
+    (first, _, second), detector = stages, Detector.load("thorough")
+    assert "tuned backbone is kept" in detector.bundle.info.adaptation["tuning"]
+    assert (first.lineage.nunique(), detector.estimate["hidden_classes"]) == (CLASSES - 2, 2)
+    assert set(first.id) < set(second.id)
+    assert detector.estimate["judged"] == 40 * CLASSES - second.id.nunique() >= 60
+
+    changed = detector.add(*specimens([CLASSES], 20, 2)).edit(remove="0")
+    for candidate in (detector, changed, changed.calibrate(*specimens(range(1, CLASSES), 20, 3))):
+        assert 0.88 < (candidate.predict(specimens(range(1, CLASSES), 40, 4)[0]).verdict == "known").mean() < 1
