@@ -100,9 +100,11 @@ def test_a_frozen_dinov2_detector_loads_without_the_hub(dinov2, tmp_path, monkey
 
     model = {"backbone": "hf:facebook/dinov2-small", "image_size": [28, 42], "freeze": "all"}
     run = finegrain.train(tiny_recipe(tmp_path, model=model, train={}, scores=["knn"]), tmp_path / "run")
+    assert (run.folder / "model.safetensors").stat().st_size < 1e6
+    detector = finegrain.export(run, tmp_path / "detector")
     monkeypatch.setattr(huggingface, "from_hub", None)
     (tmp_path / "a.bmp").write_bytes(run.split.hierarchy.source.read(run.scores.id[0]))
-    verdict = finegrain.predict(finegrain.export(run, tmp_path / "detector"), tmp_path / "a.bmp")
+    verdict = finegrain.predict(detector, tmp_path / "a.bmp")
     assert verdict.knn[0] == pytest.approx(run.scores.knn[0], rel=1e-3)
 
 
