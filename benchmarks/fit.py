@@ -2,8 +2,8 @@
 
     python benchmarks/fit.py DATA plankton chromosomes --effort standard --draws 10
 
-Each draw holds out a fifth of the classes, and a quarter of the objects of every class. The detector is tested on
-that quarter alone. `--set` takes recipe keys, as `finegrain fit` does.
+Each draw holds out the next fifth of the classes, and a quarter of the objects of every class. The detector is tested
+on that quarter alone. `--set` takes recipe keys, as `finegrain fit` does.
 """
 
 import argparse
@@ -28,8 +28,7 @@ FIGURES = ["accuracy", "accepted", "caught", "auroc"]
 
 def divided(table: pd.DataFrame, draw: int, fixed_test: bool) -> tuple[pd.Series, pd.Series]:
     """Which pictures are of held-out classes, and which are test pictures."""
-    classes = shuffled(set(table.lineage), "classes", draw)
-    is_held = table.lineage.isin(classes[: round(len(classes) / 5)])
+    is_held = table.lineage.isin(shuffled(set(table.lineage), "classes", draw // 5)[draw % 5 :: 5])
     turn = 3 if fixed_test else draw % 4
     if table.group.all():
         return is_held, pd.Series(pd.factorize(table.group, sort=True)[0] % 4 == turn)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from finegrain.api.report import report
     from finegrain.api.run import run
     from finegrain.api.schema import schema
+    from finegrain.api.serve import serve
     from finegrain.api.split import load_dataset, load_split, split
     from finegrain.api.train import train
     from finegrain.detector.detector import Detector
@@ -54,7 +55,7 @@ __all__ = [
     "Detector", "FileSource", "InputError", "Method", "Record", "RunError", "Score", "__version__", "add", "cache",
     "calibrate", "check", "discover", "edit", "evaluate", "evaluate_model", "export", "fit", "init", "load_dataset",
     "load_split", "metrics", "predict", "register_method", "register_score", "register_source", "report", "run",
-    "schema", "split", "train",
+    "schema", "serve", "split", "train",
 ]  # fmt: skip
 
 

@@ -54,7 +54,9 @@ def test_bad_vectors_are_named(tmp_path, data, change, message):
     assert message in faults_of(make_split, tmp_path, SOURCE, **KEYS)
 
 
-@pytest.mark.parametrize("keys", [{}, {"extends": "bases/best"}, {"method": "hdr", "train": {"epochs": 2}}])
+@pytest.mark.parametrize(
+    "keys", [{}, {"extends": "bases/best", "detector": {"by_class": True}}, {"method": "hdr", "train": {"epochs": 2}}]
+)
 def test_a_recipe_needs_no_model_and_exports_a_detector_of_vectors(tmp_path, data, keys):
     np.save(tmp_path / "far.npy", data[1][:30] * 9), data[0][["id"]][:30].to_csv(tmp_path / "far.csv")
     far = {"kind": "embeddings", "file": "far.csv", "vectors": "far.npy"}

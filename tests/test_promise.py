@@ -124,5 +124,7 @@ def test_one_known_row_marked_irrelevant_is_named_and_does_no_harm(fitted):
     junk, fresh = (world.draw(world.orphans[:2], count)[0] for count in (10, 100))
     wrong = detector.add(np.concatenate([junk, features[:1]]), [None] * 21)
     assert (wrong.predict(fresh).verdict == "foreign").mean() > 0.95
-    assert (wrong.predict(world.draw(world.known, 40)[0]).verdict == "known").mean() == pytest.approx(0.95, abs=0.02)
+    known = world.draw(world.known, 40)[0]
+    before, after = ((one.predict(known).verdict == "known").mean() for one in (detector, wrong))
+    assert after == pytest.approx(before, abs=0.01)
     assert any("marked irrelevant" in warning for warning in wrong.bundle.info.warnings)

@@ -1,21 +1,28 @@
-"""The page of `discover` in Chromium, from opening it to `add` on the file that it gives."""
+"""The page of `discover` in Chromium and Firefox, from opening it to `add` on the file that it gives."""
 
+import io
 import json
+import random
 import shutil
 
+import box_files
 import numpy as np
 import pandas as pd
 import pytest
-from builders import picture, write
+from builders import TINY, picture
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import finegrain
-from finegrain.discovery.review.page import Reviewed, write_review
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = [pytest.mark.xdist_group("page"), pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")]
+pytestmark = pytest.mark.xdist_group("page")
 ODD = '<img src=x onerror=alert(1)>"é"'
+PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-esr", "firefox")}
+ON_SCREEN = """() => Object.fromEntries([...document.querySelectorAll("section")].flatMap((section) => {
+  const names = [...section.querySelectorAll("input")].map((input) => input.value.trim());
+  const label = section.dataset.group === "irrelevant" ? [] : names.length && names.every(Boolean) ? names : null;
+  return [...section.querySelectorAll("[data-picture]")].map((image) => [image.alt, label]);
+}))"""
 
 
 def write_class(folder, seed, count):
@@ -31,86 +38,208 @@ def write_class(folder, seed, count):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("page")
     for seed in range(8):
-        write_class(folder / "photos" / f"maker{seed // 2}" / f"{ODD}{seed}", seed, 14)
+        write_class(folder / "photos" / f"maker{seed // 2}" / f"{ODD}{seed}", seed, 20)
         write_class(folder / "new" / f"old{seed}", seed, 3)
     for seed in range(20, 24):
-        write_class(folder / "new" / f"{ODD}{seed}", seed, 9)
-    source = {"kind": "folder", "root": "photos"}
-    write(folder / "all.yaml", {"source": source, "levels": ["maker", "model"], "duplicates": "exact"})
-    model = {"backbone": "resnet_mini", "image_size": 16, "inference": "fp32"}
-    recipe = write(folder / "best.yaml", {"extends": "bases/best", "hierarchy": "all.yaml", "model": model})
-    finegrain.export(finegrain.train(recipe, folder / "run"), folder / "detector", thumbnails=True)
+        write_class(folder / "new" / f"{ODD}{seed}", seed, 12)
+    write_class(folder / "more", 30, 14)
+    finegrain.fit(folder / "photos", folder / "detector", levels="maker,model", effort="quick", set=TINY)
+    finegrain.discover(folder / "detector", folder / "new", folder / "review")
     return folder
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module", params=PROGRAMS)
+def browser(request):
+    if not (program := next(filter(None, map(shutil.which, PROGRAMS[request.param])), None)):
+        pytest.skip(f"{request.param} is not installed")
     with sync_playwright() as driver:
-        browser, faults = driver.chromium.launch(executable_path=CHROMIUM), []
-        page = browser.new_context(offline=True).new_page()
-        for event in ("pageerror", "dialog", "requestfailed"):
+        channel = {"channel": "moz-firefox"} if request.param == "firefox" else {}
+        yield getattr(driver, request.param).launch(executable_path=program, **channel)
+
+
+@pytest.fixture
+def visit(browser):
+    context, faults = browser.new_context(), []
+
+    def visit(review):
+        page = context.new_page()
+        for event in ("pageerror", "dialog"):
             page.on(event, lambda fault: faults.append(fault))
-        yield page
-        assert not faults
+        page.on("request", lambda request: request.url.startswith("http") and faults.append(request.url))
+        page.goto((review / "index.html").as_uri())
+        return page
+
+    yield visit
+    context.close()
+    assert not faults
 
 
-def test_a_review_by_mouse_and_keyboard_becomes_a_bigger_detector(folder, page, cli):
-    assert cli("discover", folder / "detector", folder / "new", "--out", folder / "review")[0] == 0
+def press(page, keys):
+    for key in keys.split():
+        page.keyboard.press(key)
+
+
+def name_group(page, maker, model):
+    """With the focus in its names."""
+    for depth, name in enumerate((maker, model)):
+        page.evaluate("(depth) => document.activeElement.parentNode.children[depth].select()", depth)
+        page.evaluate("(depth) => document.activeElement.parentNode.children[depth].focus()", depth)
+        page.keyboard.type(name)
+    press(page, "Enter")
+
+
+def labels_of(page):
+    table = pd.read_csv(io.StringIO(page.evaluate("table.write().text")), keep_default_na=False, dtype=str)
+    return {row.path: [] if row.irrelevant else [row.maker, row.model] for row in table.itertuples()}
+
+
+def download(page, path):
+    with page.expect_download() as started:
+        press(page, "s")
+    started.value.save_as(path)
+    return path
+
+
+def test_a_review_by_keyboard_becomes_a_bigger_detector_even_after_a_move(folder, visit, cli, tmp_path):
     table = pd.read_csv(folder / "review/verdicts.csv")
     sizes = table.cluster.value_counts().sort_index().tolist()
     assert len(sizes) == 4 and json.loads((folder / "review/summary.json").read_text())["drift_p"] < 0.01
-    page.goto((folder / "review/index.html").as_uri())
-    first, second, third, fourth = (page.locator(f"#group{number}") for number in range(4))
-    expect(first.locator("aside")).to_contain_text(ODD)
-    expect(first.locator("aside img")).to_have_count(4)
-    assert page.wait_for_function("document.querySelector('.pictures img').naturalWidth > 0")
-
-    first.get_by_label("maker", exact=True).fill("maker0")
-    first.get_by_label("model", exact=True).fill("=new, é")
-    page.keyboard.press("Enter")
-    second.locator(".merge").focus()
-    second.locator(".merge").select_option(label="Group 1: =new, é")
-    expect(first.locator("h2")).to_contain_text(f"({sizes[0] + sizes[1]})")
-    page.click("#undo")
-    second.locator(".kind").select_option("known")
-    second.locator(".known").focus()
-    second.locator(".known").select_option(label=f"maker1 / {ODD}2")
-    first.locator(".pictures img").first.click()
-    page.click("#drop")
-
-    third.locator(".pictures img").first.focus()
-    for key in ("a", "i", "u", "Shift+Control+z"):
-        page.keyboard.press(key)
-    fourth.locator(".pictures img").first.focus()
-    for key in ("ArrowRight", "Space", "i"):
-        page.keyboard.press(key)
-
-    page.reload()
-    expect(page.locator("#status")).to_have_text(f"{sum(sizes[:3])} labelled")
-    with page.expect_download() as download:
-        page.click("#download")
-    download.value.save_as(labels := folder / "downloads/labels.csv")
-    code, printed = cli("add", folder / "detector", labels, "--out", folder / "bigger")
-    assert code == 0, printed
-    assert f"New class maker0/=new, é: {sizes[0] - 1} picture" in printed
-    assert f"More of maker1/{ODD}2: {sizes[1]} picture" in printed and f"Irrelevant: {sizes[2] + 1} picture" in printed
-    after = finegrain.predict(folder / "bigger", folder / "new")
-    assert (after.label[table.cluster == 1] == "=new, é").mean() > 0.8
-    assert (after.verdict[table.cluster == 3] == "foreign").all()
-
-
-def test_a_page_of_5000_pictures_draws_only_some_at_a_time(folder, page, tmp_path):
-    paths = sorted(folder.glob("new/old0/*"))[:1] * 5000
-    table = finegrain.predict(folder / "detector", paths[0]).iloc[[0] * 5000].reset_index(drop=True)
-    table = table.assign(verdict="novel", cluster=pd.array([1] * 2500 + [None] * 2500, "Int64"))
-    table.attrs = {"unknown_share": 1.0, "drift_p": 0.5}
-    detector = finegrain.Detector.load(folder / "detector")
-    thumbnail = detector.bundle.embedder.reader.thumbnail
-    write_review(
-        tmp_path / "review", Reviewed("", detector.levels, detector.classes, thumbnail, lambda _: []), table, paths
+    for name in ("new", "review"):
+        shutil.copytree(folder / name, tmp_path / name)
+    page = visit(tmp_path / "review")
+    groups = page.locator("section:has(input)")
+    expect(groups.first.locator("aside")).to_contain_text(ODD)
+    press(page, "ArrowDown Enter")
+    name_group(page, "Icterid", "=new, é")
+    press(page, "ArrowDown g d Escape g Enter Escape")  # No single key merges.
+    expect(groups).to_have_count(4)
+    press(page, "g 1 Enter")
+    expect(groups.first.locator("h2")).to_have_text(f"Group 1: =new, é ({sizes[0] + sizes[1]})")
+    press(page, "u r u ArrowUp ArrowUp ArrowRight d ArrowDown a k 1 / Enter")
+    groups.nth(1).locator("[data-picture]").first.focus()
+    press(page, "a i Enter")
+    page.keyboard.type("half")
+    page.evaluate(
+        "document.activeElement.parentNode.children[1].value = ''; work.name(document.activeElement.closest('section').dataset.group, 1, '')"
     )
-    page.goto((tmp_path / "review/index.html").as_uri())
-    expect(page.locator(".pictures img")).to_have_count(120)
-    page.locator(".pictures img").first.focus()
-    page.keyboard.press("a"), page.keyboard.press("i")
-    expect(page.locator("#status")).to_have_text("2500 labelled")
+    page.reload()
+    labels = download(page, tmp_path / "downloads/labels.csv")
+    expect(page.locator("#message")).to_contain_text(f"({sizes[3]} pictures), which lacks a name")
+    code, printed = cli("add", folder / "detector", labels, "--out", tmp_path / "bigger")
+    assert code == 0, printed
+    assert f"New class Icterid/=new, é: {sizes[0] - 1} picture" in printed
+    assert f"More of maker1/{ODD}2: {sizes[1]} picture" in printed and f"Irrelevant: {sizes[2]} picture" in printed
+    assert all(
+        str(tmp_path) in name for name in finegrain.Detector.load(tmp_path / "bigger").bundle.examples.table.id[-5:]
+    )
+
+
+def test_work_outlasts_a_reload_a_second_tab_a_larger_batch_and_the_browser(folder, visit, tmp_path):
+    finegrain.discover(folder / "detector", folder / "new", review := tmp_path / "review")
+    first, second = visit(review), visit(review)
+    press(first, "ArrowDown Enter")
+    name_group(first, "maker0", f"{ODD}7")
+    expect(first.locator("section").first).to_contain_text("Warning: there is already a class maker3")
+    expect(second.locator("h2").first).to_contain_text(f"{ODD}7")
+    second.locator("section").nth(1).get_by_label("maker").fill("typed")
+    second.locator("section").nth(1).get_by_label("model").press_sequentially("unfinish")
+    second.reload()
+    expect(first.locator("h2").nth(1)).to_contain_text("unfinish")
+    work, text = labels_of(second), second.evaluate("table.write().text")
+    assert {tuple(names) for names in work.values()} == {("maker0", f"{ODD}7"), ("typed", "unfinish")}
+    finegrain.discover(folder / "detector", [folder / "more", folder / "new"], review)
+    first.reload()
+    assert labels_of(first) == work
+    first.evaluate("localStorage.clear()")
+    first.reload()
+    saved = pd.read_csv(io.StringIO(text)).drop(columns="picture").to_csv(sep=";", index=False)
+    (tmp_path / "saved.csv").write_text(f"My labels\n\n{saved}", encoding="utf-8")
+    first.set_input_files("#file", tmp_path / "saved.csv")
+    expect(first.locator("#message")).to_contain_text(f"Loaded the labels of {len(work)} pictures")
+    assert labels_of(first) == work
+
+
+def test_a_random_walk_keeps_screen_and_table_as_a_plain_model_has_them(folder, visit):
+    page, rng = visit(folder / "review"), random.Random(0)
+    model, past, future = page.evaluate(ON_SCREEN), [], []
+    for step in range(40):
+        action = rng.choice(["drop", "irrelevant", "group", "known", "undo", "undo", "redo", "reload"])
+        path, before = rng.choice(sorted(model)), dict(model)
+        page.evaluate("(path) => [...document.images].find((image) => image.alt === path).focus()", path)
+        if (
+            action in ("drop", "irrelevant")
+            and page.evaluate("document.activeElement.closest('section').dataset.group")[:4] != action[:4]
+        ):
+            press(page, action[0])
+            model[path], past, future = None if action == "drop" else [], [*past, before], []
+        elif action == "known" and model[path] != ["maker0", f"{ODD}0"]:
+            press(page, "k ArrowDown Enter")
+            model[path], past, future = ["maker0", f"{ODD}0"], [*past, before], []
+        elif action == "group":
+            press(page, "n a Enter b Enter" + "".join(f" {key}" for key in ["Enter", "End", *str(step), "Enter"]))
+            past, future = (
+                [*past, before, before | {path: None}, before | {path: None}, before | {path: ["a", "b"]}],
+                [],
+            )
+            model[path] = ["a", f"b{step}"]
+        elif action == "undo" and past:
+            press(page, "u")
+            model, future = past.pop(), [*future, before]
+        elif action == "redo" and future:
+            press(page, "r")
+            model, past = future.pop(), [*past, before]
+        elif action == "reload":
+            page.reload()
+            past, future = [], []
+        assert page.evaluate(ON_SCREEN) == model, (step, action)
+        assert labels_of(page) == {path: label for path, label in model.items() if label is not None}
+        assert action == "reload" or page.evaluate("document.activeElement.matches('[data-picture]')")
+
+
+def test_more_like_these_reaches_pictures_judged_known_and_the_view_zooms(folder, visit):
+    page = visit(folder / "review")
+    page.locator("[data-group=known] img[alt*='old3']").first.focus()
+    press(page, "n")
+    name_group(page, "a", "b")
+    press(page, "l ArrowRight a Enter x")
+    assert sorted(labels_of(page)) == [f"../new/old3/{number}.png" for number in range(3)]
+    press(page, "v")
+    expect(page.locator("#viewer aside")).to_contain_text(f"Nearest known class: maker1 / {ODD}3")
+    width = page.locator(".stage img").bounding_box()["width"]
+    press(page, "+")
+    assert page.locator(".stage img").bounding_box()["width"] > 1.4 * width > 600
+
+
+def test_a_selection_out_of_sight_gives_way_to_the_focused_picture(folder, visit):
+    page = visit(folder / "review")
+    press(page, "ArrowDown a")
+    last = page.locator("[data-picture]").last
+    path = last.get_attribute("alt")
+    last.focus()
+    press(page, "i")
+    assert labels_of(page) == {path: []}
+
+
+def test_a_box_is_shown_in_its_frame_and_the_table_keeps_it_with_its_group(folder, visit, tmp_path):
+    picture(tmp_path / "frames/a.png", (box_files.WIDTH, box_files.HEIGHT))
+    labels = box_files.dota(tmp_path, [("a.png", "x", [10, 20, 60, 40]), ("a.png", "x", [90, 20, 60, 40])])
+    finegrain.discover(folder / "detector", tmp_path / "frames", tmp_path / "review", boxes=labels)
+    page = visit(tmp_path / "review")
+    press(page, "ArrowDown v")
+    expect(page.locator(".frame polygon")).to_be_visible()
+    press(page, "Escape a k ArrowDown Enter")
+    (tmp_path / "labels.csv").write_text(page.evaluate("table.write().text"), encoding="utf-8")
+    added = finegrain.add(folder / "detector", tmp_path / "labels.csv", tmp_path / "new").bundle.examples
+    expected = finegrain.Detector.load(folder / "detector").embed(
+        Image.open(tmp_path / "frames/a.png").crop((10, 20, 70, 60))
+    )
+    assert np.abs(added.features[-2:].numpy() - expected).max(axis=1).min() < 1e-4
+    assert added.table.group[-2:].tolist() == [str(tmp_path / "frames/a.png")] * 2
+
+
+def test_an_empty_batch_gets_a_message(folder, visit, tmp_path):
+    (tmp_path / "broken.jpg").write_text("no picture")
+    finegrain.discover(folder / "detector", tmp_path / "broken.jpg", tmp_path / "review", skip_broken=True)
+    page = visit(tmp_path / "review")
+    press(page, "ArrowDown ArrowRight Enter a d l v u s")
+    expect(page.locator("main")).to_contain_text("nothing to review")

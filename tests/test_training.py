@@ -191,10 +191,13 @@ def test_a_frozen_trunk_runs_once_and_its_head_converges(tmp_path, monkeypatch):
 
     tiny_recipe(tmp_path, file="base.yaml", train={"epochs": 1})
     recipe = tiny_recipe(tmp_path, init="base.yaml", model={"freeze": "all"}, train={"weight_decay": 0.01})
-    seen, forward = [], Backbone.forward
-    monkeypatch.setattr(
-        Backbone, "forward", lambda self, x: (seen.append(len(x) * (x.ndim == 4 and len(x) > 2)), forward(self, x))[1]
-    )
+    seen, frozen_part = [], Backbone.frozen_part
+
+    def counting(backbone, images):
+        seen.append(len(images) if images.ndim == 4 and len(images) > 2 else 0)
+        return frozen_part(backbone, images)
+
+    monkeypatch.setattr(Backbone, "frozen_part", counting)
     run = finegrain.train(recipe, tmp_path / "first")
     assert sum(seen) >= len(run.split.manifest)
     seen.clear()

@@ -13,7 +13,7 @@ from finegrain.files.yaml import read_document
 from finegrain.inference.frozen import frozen_backbone
 from finegrain.models.backbones.blocks import blocks_of
 from finegrain.models.backbones.readouts import has_readouts
-from finegrain.models.backbones.settings import VIEW_COUNTS
+from finegrain.models.backbones.settings import VIEW_COUNTS, Views
 from finegrain.models.cost import count_flops
 from finegrain.models.settings import ModelSettings
 from finegrain.runtime.paths import shipped
@@ -72,7 +72,7 @@ class Candidates:
         return [self.base.image_size] if self.given.keys() & {"image_size", "resize"} else list(_SIZES)
 
     @property
-    def views(self) -> list[str]:
+    def views(self) -> list[Views]:
         """The further ones, in rising order."""
         is_square = self.base.image_size[0] == self.base.image_size[1]
         return [] if "views" in self.given else [name for name in VIEW_COUNTS if name != "turns" or is_square][1:]

@@ -17,6 +17,7 @@ from finegrain.inference.inputs import pixel_inputs
 from finegrain.models.backbones.base import Backbone, view_of
 from finegrain.models.backbones.blocks import blocks_of
 from finegrain.models.backbones.engines import fixed_copy
+from finegrain.models.backbones.readouts import Readouts
 from finegrain.models.backbones.settings import VIEW_COUNTS
 from finegrain.models.backbones.side_by_side import balancing_scale
 from finegrain.models.settings import ModelSettings
@@ -81,7 +82,7 @@ class Probes:
 def at_every_depth(backbone: Backbone, images: Tensor, depths: Sequence[int | None]) -> Tensor:
     """Images x depths x features, as from networks that were cut there. The blocks run only once."""
     reader, inputs, outputs = fixed_copy(backbone.reader), backbone.normalise(images), list[Any]()
-    blocks = blocks_of(reader if backbone.settings.readout == ["class"] else reader.net)
+    blocks = blocks_of(reader.net if isinstance(reader, Readouts) else reader)
     with watching(blocks, lambda block, given, output: outputs.append(output)):
         whole = reader(inputs)
 

@@ -51,8 +51,10 @@ class Choice:
 
     @staticmethod
     def load(data: dict[str, Any]) -> "Choice":
-        models = {name: ModelSettings.model_validate(data[name]) for name in ("model", "single")}
-        return Choice(**data | models | {"choosers": list(map(tuple, data["choosers"]))})
+        model, single = (ModelSettings.model_validate(data[name]) for name in ("model", "single"))
+        return Choice(
+            model, single, data["symmetry"], list(map(tuple, data["choosers"])), data["pictures"], data["tried"]
+        )
 
 
 def search_sample(known: pd.DataFrame) -> tuple[pd.DataFrame, list[Lineage]]:
@@ -164,4 +166,5 @@ def choose_score(
             try_out("score", SCORES.parse({"name": name, "shrinkage": value}), value)
         try_out("score", SCORES.parse("knn"), value)
     winner = cheapest_of_best(results)
-    return *winner.candidate, [result.row(result is winner) for result in results]
+    score, value = winner.candidate
+    return score, value, [result.row(result is winner) for result in results]

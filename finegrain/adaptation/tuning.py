@@ -103,7 +103,8 @@ class Tuning:
         """A subject that gains from flipped views has no upright, and may be turned by any angle."""
         angle = 180 if self.symmetry in ("flips", "turns") else 10
         moves = {"rotate": [-angle, angle], "scale": [0.9, 1.1], "translate_percent": [-0.04, 0.04]}
-        steps = [{"name": "Affine", **moves, "border_mode": _REPLICATE, "p": 0.9}, {"name": "RandomGamma"}]
+        steps: list[dict[str, Any]] = [{"name": "Affine", **moves, "border_mode": _REPLICATE, "p": 0.9}]
+        steps.append({"name": "RandomGamma"})
         return steps if self.symmetry == "one" else [{"name": "HorizontalFlip"}, *steps]
 
     def trainable(self, member: Backbone) -> Backbone:

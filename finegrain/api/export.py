@@ -11,10 +11,11 @@ import pandas as pd
 
 from finegrain.config.lineage import path_of
 from finegrain.config.settings import validate
-from finegrain.detector.embedder import Embedder, Reader
+from finegrain.detector.embedder import Embedder
 from finegrain.detector.fitting.examples import Examples
 from finegrain.detector.fitting.fit import fit_detector
 from finegrain.detector.info import DetectorInfo, Event
+from finegrain.detector.reader import Reader
 from finegrain.detector.settings import DetectorSettings
 from finegrain.detector.storage.bundle import Bundle
 from finegrain.detector.storage.thumbnails import PER_CLASS, Thumbnails
@@ -43,6 +44,7 @@ from finegrain.runtime.locks import locked, using_cache
 from finegrain.runtime.paths import PathLike
 from finegrain.runtime.plugins import plugins_of
 from finegrain.runtime.progress import log
+from finegrain.sources.frames import cropping_of
 from finegrain.splits.catalogue import find_catalogue
 from finegrain.splits.manifest import Split, read_picture
 from finegrain.splits.relocation import relocated
@@ -131,7 +133,7 @@ def _export(
         examples = Examples.of(
             scorer.known.outputs.features, train.lineage, id=train.id, hash=hashes, group=train.group
         )
-    reader = Reader(recipe.model, source.banner, source.value_range)
+    reader = Reader(recipe.model, source.banner, source.value_range, cropping_of(source))
     embedder = Embedder(network, reader, recipe.method, frozenset(hashes if is_tuned and examples else ()))
     scores = run_scores(scorer, settings, calibrates, list(others.values()))
     bundle, _ = fit_detector(embedder, examples, info, run=scores)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from finegrain.adaptation.search import Choice
+from finegrain.boxes.placing import check_unused
 from finegrain.compute import distributed
 from finegrain.config.overrides import Overrides
 from finegrain.detector.detector import Detector
@@ -12,11 +13,14 @@ from finegrain.detector.fitting.from_pictures import choose, fit_pictures, key_o
 from finegrain.detector.fitting.options import fit_options
 from finegrain.execution.embedding import embed_in_shares
 from finegrain.files.folders import check_output
+from finegrain.files.text import comma_list
+from finegrain.runtime.errors import InputError
 from finegrain.runtime.locks import using_cache
 from finegrain.runtime.paths import PathLike
 from finegrain.runtime.progress import log
+from finegrain.sources.boxes import boxes_source
 from finegrain.sources.labelling import IRRELEVANT
-from finegrain.splits.labelled import irrelevant_folder, level_names, read_labelled
+from finegrain.splits.labelled import irrelevant_folder, read_labelled, read_labelled_boxes
 
 
 @using_cache()
@@ -34,11 +38,17 @@ def fit(
     thumbnails: bool = True,
     skip_broken: bool = False,
     slurm: str | Mapping[str, Any] | None = None,
+    boxes: PathLike | None = None,
+    min_confidence: float = 0.0,
+    categories: str | Sequence[str] = (),
+    margin: float | None = None,
+    square: bool | None = None,
+    turn: bool | None = None,
 ) -> Detector:
     """Write a detector that has learnt from all the labelled pictures, with its `card.html` and `estimate.json`.
 
     Args:
-        source: Class folders, a table of labels, or a hierarchy file.
+        source: Class folders, a table of labels, or a hierarchy file. With `boxes`, the folder of the frames.
         out: The detector's folder. The same call goes on with work that was interrupted.
         levels: The label columns, or names for the depths of the folders, from the top.
         group: What the pictures of one object share: a table's column, or else `folder` or a pattern in their names.
@@ -50,13 +60,32 @@ def fit(
         thumbnails: Whether to keep a few small pictures, for the card and the review page.
         skip_broken: Whether to leave out pictures that are missing or broken.
         slurm: Options for jobs that divide the pictures among them.
+        boxes: A file or folder of boxes, whose names are the labels.
+        min_confidence: Boxes below it are left out.
+        categories: If any are named, the only boxes to learn.
+        margin: What to add on each side of a box, as a share of its size. By default nothing.
+        square: Whether to grow each box to a square. By default not.
+        turn: Whether to turn a box until its longer side lies level. By default, if the boxes are oriented.
 
     Example:
         >>> finegrain.fit("photos", "out/detector", effort="quick").estimate["caught"]
     """
     folder, options = Path(out), fit_options(effort, set, thumbnails, accept=accept)
     check_output(folder, "detector")
-    pictures = read_labelled(source, level_names(levels), group, data, skip_broken)
+    cropping = {
+        key: value for key, value in {"margin": margin, "square": square, "turn": turn}.items() if value is not None
+    }
+    choice_of_boxes = {"min_confidence": min_confidence, "categories": comma_list(categories)}
+    frames = boxes_source(
+        source, boxes, cropping=cropping, broken="skip" if skip_broken else "error", **choice_of_boxes
+    )
+    if frames:
+        pictures = read_labelled_boxes(frames, comma_list(levels), group)
+    else:
+        check_unused(min_confidence, categories)
+        if cropping:
+            raise InputError(f"--{min(cropping)} says how boxes are cut out. Add --boxes, or leave it out.")
+        pictures = read_labelled(source, comma_list(levels), group, data, skip_broken)
     if irrelevant is not None:
         pictures = pictures.with_irrelevant(IRRELEVANT, irrelevant_folder(irrelevant), skip_broken)
     check_output(folder, "detector", key_of(pictures, options))

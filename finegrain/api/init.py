@@ -10,15 +10,16 @@ from pathlib import Path
 from finegrain.api.schema import schema
 from finegrain.config.lineage import Lineage
 from finegrain.files.folders import check_writable
-from finegrain.files.text import clean_name
+from finegrain.files.text import clean_name, comma_list
 from finegrain.runtime.atomic import write_text
 from finegrain.runtime.errors import InputError
 from finegrain.runtime.paths import PathLike, data_folder
 from finegrain.runtime.progress import log
+from finegrain.sources.boxes import boxes_source
+from finegrain.sources.camtrap_dp import CamtrapDP, package_in
 from finegrain.sources.folder import Folder, folder_levels
 from finegrain.sources.guessing import announced, guess_columns
 from finegrain.sources.table import LabelTable
-from finegrain.splits.labelled import level_names
 from finegrain.splits.short_lineages import settled
 from finegrain.splits.tree import Tree
 
@@ -75,12 +76,18 @@ _SHORT = """
 short_lineages: pad"""
 
 
-def init(source: PathLike, out: PathLike = ".", *, levels: str | Sequence[str] | None = None) -> tuple[Path, Path]:
-    """Write `hierarchy.yaml`, `recipe.yaml` and `best.yaml` for a folder of class folders, or for a table of labels.
+def init(
+    source: PathLike, out: PathLike = ".", *, levels: str | Sequence[str] | None = None, boxes: PathLike | None = None
+) -> tuple[Path, Path]:
+    """Write `hierarchy.yaml`, `recipe.yaml` and `best.yaml` for your own data. Returns the first two files.
 
-    `levels` names the label columns or the depths of the folders, from the top. Returns the first two files.
+    Args:
+        source: Class folders, a table of labels, or a detection dataset's YAML, JSON or folder.
+        out: The folder to write into.
+        levels: The label columns, or names for the depths of the folders, from the top.
+        boxes: A file or folder of labelled boxes. `source` is then the folder of their frames.
     """
-    names = level_names(levels)
+    names = comma_list(levels)
     data, folder = Path(source).expanduser().resolve(), Path(out)
     files = folder / "hierarchy.yaml", folder / "recipe.yaml"
     check_writable(folder)
@@ -88,9 +95,18 @@ def init(source: PathLike, out: PathLike = ".", *, levels: str | Sequence[str] |
         raise InputError(*(f"{path}: this file exists. Move it away, or choose another --out." for path in present))
     if not data.exists():
         raise InputError(f"{source}: there is no such folder or table. Check the path.")
-    root = data if data.is_dir() else data.parent
+    frames = boxes_source(data, boxes)
+    root = frames.root if frames else data if data.is_dir() else data.parent
     place = _quoted(_relative_root(root, folder).as_posix())
-    if data.is_dir():
+    if frames:
+        frames, levels = frames.with_levels(names)
+        turn = ", cropping: {turn: true}" if frames.cropping.turn else ""
+        labels = _quoted(Path(os.path.relpath(frames.boxes, root)).as_posix())
+        written, records = f"{{kind: boxes, root: {place}, boxes: {labels}{turn}}}", frames.records(levels)
+    elif package_in(data):
+        levels, written = names or list(CamtrapDP.levels), f"{{kind: camtrap_dp, root: {place}}}"
+        records = CamtrapDP(root=root).records(levels)
+    elif data.is_dir():
         levels, written = (
             names or folder_levels(data, Folder(root=data).records([])),
             f"{{kind: folder, root: {place}}}",
@@ -112,7 +128,7 @@ def init(source: PathLike, out: PathLike = ".", *, levels: str | Sequence[str] |
         raise InputError(f"{source}: it holds one class, and a classifier needs two. Add more classes.")
     counts = _sample_sizes(tree)
     hierarchy = _HIERARCHY.format(
-        name=_quoted(data.stem),
+        name=_quoted(root.name if frames else data.stem),
         source=written,
         short=_SHORT if short else "",
         sizes=", ".join(f"{len(tree.at_depth(depth + 1))} at level {depth + 1}" for depth in range(len(levels))),

@@ -9,10 +9,13 @@ import finegrain
 from finegrain.cli.flags import (
     Accept,
     Banner,
+    Boxes,
+    Categories,
     Data,
     GroupBy,
     Images,
     Levels,
+    MinConfidence,
     Out,
     SkipBroken,
     Slurm,
@@ -25,7 +28,7 @@ app = Typer()
 
 @app.command()
 def fit(
-    source: Annotated[Path, Argument(help="Pictures in class folders, a table of labels, or a hierarchy file.")],
+    source: Annotated[Path, Argument(help="Pictures in class folders, a table, a hierarchy file; or frames.")],
     out: Annotated[Path, Option(metavar="DETECTOR", help="The detector's folder.")],
     levels: Levels = None,
     group: Annotated[
@@ -44,6 +47,14 @@ def fit(
     thumbnails: Annotated[bool, Option(help="Keep a few small pictures, for the card and for `discover`.")] = True,
     skip_broken: Annotated[bool, Option("--skip-broken", help="Leave out missing and broken pictures.")] = False,
     slurm: Slurm = None,
+    boxes: Boxes = None,
+    min_confidence: MinConfidence = 0.0,
+    categories: Categories = "",
+    margin: Annotated[float | None, Option(help="Add this share of a box's size on each side. [default: 0]")] = None,
+    square: Annotated[bool | None, Option("--square", help="Grow each box to a square.")] = None,
+    turn: Annotated[
+        bool | None, Option(help="Turn a box until its longer side lies level. [default: if the boxes are oriented]")
+    ] = None,
 ) -> None:
     """Make a detector from labelled pictures, and say how good it is."""
     detector = finegrain.fit(
@@ -59,6 +70,12 @@ def fit(
         thumbnails=thumbnails,
         skip_broken=skip_broken,
         slurm=slurm,
+        boxes=boxes,
+        min_confidence=min_confidence,
+        categories=categories,
+        margin=margin,
+        square=square,
+        turn=turn,
     )
     if is_main_process():
         _show_estimate(detector, out)
@@ -74,25 +91,45 @@ def _show_estimate(detector: Any, out: Path) -> None:
 def predict(
     detector: Path,
     images: Images,
-    out: Annotated[Path, Option(metavar="FILE.csv", help="Where to write the verdicts.")],
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write the verdicts.")],
     banner: Banner = None,
     skip_broken: SkipBroken = False,
     group_by: GroupBy = None,
     slurm: Slurm = None,
     explain: Annotated[bool, Option("--explain", help="Add the ids of the nearest stored examples.")] = False,
+    boxes: Boxes = None,
+    min_confidence: MinConfidence = 0.0,
+    categories: Categories = "",
+    format: Annotated[
+        str | None, Option(metavar="csv|megadetector|coco|label-studio", help="The format of --out. [default: csv]")
+    ] = None,
+    draw: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Write the frames with their boxes and verdicts.")
+    ] = None,
 ) -> None:
-    """Say of each image whether it is known, novel or foreign."""
+    """Say of each image, or of each box, whether it is known, novel or foreign."""
     verdicts = finegrain.predict(
-        detector, images, out, banner=banner, skip_broken=skip_broken, group_by=group_by, slurm=slurm, explain=explain
+        detector,
+        images,
+        out,
+        banner=banner,
+        skip_broken=skip_broken,
+        group_by=group_by,
+        slurm=slurm,
+        explain=explain,
+        boxes=boxes,
+        min_confidence=min_confidence,
+        categories=categories,
+        format=format,
+        draw=draw,
     )
     if is_main_process():
-        for path, answer in zip(verdicts.path, verdicts.answer, strict=True) if len(verdicts) <= 20 else ():
-            print(f"{path}: {answer or 'broken'}")
-        print(f"{_counts(verdicts)}. The verdicts are in {out}")
+        from finegrain.discovery.sentences import counts_of, outcomes_of
 
-
-def _counts(verdicts: Any) -> str:
-    return ", ".join(f"{count:,} {verdict or 'broken'}" for verdict, count in verdicts.verdict.value_counts().items())
+        answers = verdicts.answer.where(verdicts.answer != "", outcomes_of(verdicts))
+        for path, answer in zip(verdicts.path, answers, strict=True) if len(verdicts) <= 20 else ():
+            print(f"{path}: {answer}")
+        print(f"{counts_of(verdicts)}. The verdicts are in {out}")
 
 
 @app.command()
@@ -104,30 +141,44 @@ def discover(
     skip_broken: SkipBroken = False,
     group_by: GroupBy = None,
     slurm: Slurm = None,
+    boxes: Boxes = None,
+    min_confidence: MinConfidence = 0.0,
+    categories: Categories = "",
 ) -> None:
     """Group a batch's unknown pictures into proposed classes, on a page where you name them."""
     table = finegrain.discover(
-        detector, images, out, banner=banner, skip_broken=skip_broken, group_by=group_by, slurm=slurm
+        detector,
+        images,
+        out,
+        banner=banner,
+        skip_broken=skip_broken,
+        group_by=group_by,
+        slurm=slurm,
+        boxes=boxes,
+        min_confidence=min_confidence,
+        categories=categories,
     )
     if is_main_process():
-        print(f"{_counts(table)}. {table.cluster.count():,} are in {table.cluster.nunique():,} proposed class(es).")
-        print(
-            "The unknown share is about {unknown_share:.0%}, and the drift test gives p = {drift_p:.3g}.".format(
-                **table.attrs
-            )
-        )
-        print(f"Review them in {out / 'index.html'}")
+        from finegrain.discovery.sentences import in_sentences
+
+        print(*in_sentences(table), f"Review them in {out / 'index.html'}", sep="\n")
 
 
 @app.command()
 def add(
     detector: Path,
-    labels: Annotated[Path, Argument(help="Class folders, or a table with `path` and one column per level.")],
+    labels: Annotated[Path, Argument(help="Class folders, a table with `path` and the levels; or frames.")],
     out: Out,
     banner: Banner = None,
+    boxes: Boxes = None,
+    min_confidence: MinConfidence = 0.0,
+    categories: Categories = "",
 ) -> None:
     """Make a new detector that also knows some labelled pictures."""
-    print(f"{finegrain.add(detector, labels, out, banner=banner).changes}\nThe new detector is in {out}")
+    new = finegrain.add(
+        detector, labels, out, banner=banner, boxes=boxes, min_confidence=min_confidence, categories=categories
+    )
+    print(f"{new.changes}\nThe new detector is in {out}")
 
 
 @app.command()
@@ -159,11 +210,53 @@ def calibrate(
     out: Annotated[Path | None, Option(help="Where to write. Without it, the detector is only checked.")] = None,
     accept: Annotated[float | None, Option(help="The share of known pictures to accept. [default: as before]")] = None,
     banner: Banner = None,
+    boxes: Boxes = None,
+    min_confidence: MinConfidence = 0.0,
+    categories: Categories = "",
 ) -> None:
     """Check a detector on labelled pictures from elsewhere, and set its thresholds on them."""
-    new = finegrain.calibrate(detector, labels, out, accept=accept, banner=banner)
+    new = finegrain.calibrate(
+        detector,
+        labels,
+        out,
+        accept=accept,
+        banner=banner,
+        boxes=boxes,
+        min_confidence=min_confidence,
+        categories=categories,
+    )
     print(new.changes)
     if out is None:
         print("Nothing is written. With --out, it saves a detector that has the new thresholds.")
     else:
         _show_estimate(new, out)
+
+
+@app.command()
+def serve(
+    detector: Path,
+    host: Annotated[str, Option(help="Any but this computer needs $FINEGRAIN_TOKEN, or --no-token.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any that is free.")] = 8000,
+    no_token: Annotated[bool, Option("--no-token", help="Let in anyone who can reach the host.")] = False,
+    max_megabytes: Annotated[float, Option(help="The limit on one request.")] = 64,
+    max_megapixels: Annotated[float, Option(help="The limit on one picture.")] = 64,
+    max_boxes: Annotated[int, Option(help="The limit on one request's boxes.")] = 2000,
+    max_queue: Annotated[int, Option(help="The limit on the requests that wait.")] = 64,
+    label_studio_folder: Annotated[Path | None, Option(help="Label Studio may name pictures in this folder.")] = None,
+    label_studio_host: Annotated[
+        str | None, Option(metavar="URL", help="Label Studio's pictures may be fetched from here.")
+    ] = None,
+) -> None:
+    """Give verdicts over HTTP, to programs, to a browser and to Label Studio."""
+    finegrain.serve(
+        detector,
+        host=host,
+        port=port,
+        no_token=no_token,
+        max_megabytes=max_megabytes,
+        max_megapixels=max_megapixels,
+        max_boxes=max_boxes,
+        max_queue=max_queue,
+        label_studio_folder=label_studio_folder,
+        label_studio_host=label_studio_host,
+    )

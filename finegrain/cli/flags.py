@@ -25,4 +25,9 @@ Slurm = Annotated[
 ]
 Levels = Annotated[str | None, Option(metavar="A,B,C", help="The label columns or level names, from the top.")]
 Accept = Annotated[float | None, Option(help="The share of known pictures to accept. [default: 0.95]")]
+Boxes = Annotated[
+    Path | None, Option(metavar="PATH", help="Boxes in the frames: COCO, YOLO, VOC, DOTA, MegaDetector or a table.")
+]
+MinConfidence = Annotated[float, Option(metavar="0..1", help="Pass over the boxes below this confidence.")]
+Categories = Annotated[str, Option(metavar="A,B", help="Take only the boxes of these categories, as in animal.")]
 Named = "A YAML file, or a name from `finegrain list`."

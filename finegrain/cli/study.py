@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 
 import finegrain
 from finegrain.cli.flags import (
+    Boxes,
     Data,
     Download,
     Gallery,
@@ -36,12 +37,13 @@ def _show(run: Any) -> None:
 
 @app.command()
 def init(
-    source: Annotated[Path, Argument(metavar="FOLDER_OR_CSV", help="Images in class folders, or a table of labels.")],
+    source: Annotated[Path, Argument(help="Class folders, a table of labels, or a detection dataset.")],
     out: Annotated[Path, Option(help="The folder for the files.")] = Path(),
     levels: Levels = None,
+    boxes: Boxes = None,
 ) -> None:
     """Write a commented hierarchy and recipe for your own data, and their schemas."""
-    hierarchy, recipe = finegrain.init(source, out, levels=levels)
+    hierarchy, recipe = finegrain.init(source, out, levels=levels, boxes=boxes)
     best = recipe.with_name("best.yaml")
     print(f"Wrote {hierarchy}, {best} and {recipe}. Read them, then:\n  finegrain run {best} --out out/first")
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from finegrain.compute import distributed
 
@@ -15,7 +15,18 @@ N = TypeVar("N", bound=nn.Module)
 
 def on_device(network: N) -> N:
     """Convolutions run faster with the channels last, which is how the store holds images too."""
-    return network.to(distributed.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    device = distributed.device()
+    return network.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    """On MPS, batch norm gives wrong gradients with the channels last: pytorch/pytorch#175189."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+def sent_to(device: torch.device, tensor: Tensor) -> Tensor:
+    """Only CUDA keeps the source alive while it copies. MPS may read it once it is freed: pytorch/pytorch#139550."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 @contextmanager

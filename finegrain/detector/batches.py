@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from finegrain.compute.large_tensors import joined
 from finegrain.compute.tensor_files import load_tensors, read_tensor_info, save_tensors
 from finegrain.detector.detector import Detector
 from finegrain.detector.embedder import EmbeddedBatch
-from finegrain.detector.inputs import name_of
+from finegrain.detector.inputs import Crop, Picture, by_frame, frame_of, name_of
 from finegrain.models.outputs import Outputs
 from finegrain.runs.run import WEIGHTS
 from finegrain.runtime.hashing import digest, file_stamp
@@ -24,19 +25,25 @@ PART = 256
 class FileBatch:
     folder: Path
     """The detector's."""
-    paths: Sequence[Path]
+    pictures: Sequence[Picture]
+    """Files, or crops of files."""
     banner: int | None
 
     @cached_property
-    def _parts(self) -> dict[Path, Sequence[Path]]:
+    def _parts(self) -> dict[Path, Sequence[Picture]]:
         made_by = [file_stamp((self.folder / name).resolve()) for name in ("detector.json", WEIGHTS)], self.banner
 
-        def stamp(path: Path) -> str:
-            return file_stamp(path.absolute()) if path.exists() else str(path)
+        def stamp(run: Sequence[Picture]) -> object:
+            path, boxes = Path(cast(Path, frame_of(run[0]))), [crop.box for crop in run if isinstance(crop, Crop)]
+            return file_stamp(path.absolute()) if path.exists() else str(path), boxes
 
-        parts = (self.paths[start : start + PART] for start in range(0, len(self.paths), PART))
-        names = ((digest(made_by, number, list(map(stamp, paths))), paths) for number, paths in enumerate(parts))
-        return {cache_folder("batches") / f"{name}.safetensors": paths for name, paths in names}
+        parts: list[list[Picture]] = [[]]
+        for run in by_frame(self.pictures):  # A frame is never divided, since each part would decode it.
+            if len(parts[-1]) >= PART:
+                parts.append([])
+            parts[-1] += run
+        names = ((digest(made_by, number, list(map(stamp, by_frame(part)))), part) for number, part in enumerate(parts))
+        return {cache_folder("batches") / f"{name}.safetensors": part for name, part in names}
 
     def work(self, detector: Detector, worker: int, workers: int) -> None:
         """Does this worker's share of the parts."""
@@ -46,7 +53,7 @@ class FileBatch:
                 self._part(detector, file, paths, advance)
 
     def _part(
-        self, detector: Detector, file: Path, paths: Sequence[Path], advance: Callable[[float], None]
+        self, detector: Detector, file: Path, paths: Sequence[Picture], advance: Callable[[float], None]
     ) -> EmbeddedBatch:
         with locked(file):
             if read_tensor_info(file) is None:
@@ -60,7 +67,7 @@ class FileBatch:
 
     def parts(self, detector: Detector) -> Iterator[EmbeddedBatch]:
         """In order. One that no worker has done is done now."""
-        with progress("Predicting", len(self.paths)) as advance:
+        with progress("Predicting", len(self.pictures)) as advance:
             for file, paths in self._parts.items():
                 yield self._part(detector, file, paths, advance)
 
@@ -72,7 +79,7 @@ class FileBatch:
             errors += batch.errors
             parts.append(batch.outputs)
         outputs = Outputs(joined(parts, errors.count("")))
-        return EmbeddedBatch(list(map(name_of, self.paths)), errors, outputs, self.paths)
+        return EmbeddedBatch(list(map(name_of, self.pictures)), errors, outputs, self.pictures)
 
     def forget(self) -> None:
         for file in self._parts:

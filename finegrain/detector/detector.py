@@ -16,8 +16,10 @@ from finegrain.config.overrides import Overrides
 from finegrain.config.settings import as_list
 from finegrain.detector.embedder import EmbeddedBatch
 from finegrain.detector.fitting.examples import Examples, row_hashes
-from finegrain.detector.inputs import Crop, as_pictures, name_of
+from finegrain.detector.given_boxes import given_boxes
+from finegrain.detector.inputs import Crop, Picture, as_pictures, by_frame, id_of, name_of
 from finegrain.detector.labels import as_group_names, as_lineages
+from finegrain.detector.reader import Reader
 from finegrain.detector.storage.bundle import Bundle
 from finegrain.detector.stored_examples import nearest_examples, rows_named
 from finegrain.detector.verdicts import group_verdicts, picture_verdicts
@@ -120,6 +122,7 @@ class Detector:
         group_by: str | None = None,
         banner: int | None = None,
         explain: bool = False,
+        boxes: Any = None,
     ) -> pd.DataFrame:
         """Judge one picture or many.
 
@@ -129,10 +132,19 @@ class Detector:
             group_by: In place of `groups`: `folder`, or a pattern in the files' names.
             banner: Rows to cut off each picture's foot. By default, as many as in training.
             explain: Whether to add the ids of the three nearest stored examples.
+            boxes: For each picture, a list of (left, top, width, height) in pixels, or of four corners' x and y.
 
         Returns:
-            The table of `finegrain predict`. A broken picture's row has only its `path` and its `error`.
+            The table of `finegrain predict`. A broken picture's row has only its `path` and its `error`. With `boxes`
+            there is a row for each, with `left`, `top`, `width`, `height` and the position of its `frame`.
+
+        Example:
+            >>> detector.predict(["reef.jpg"], boxes=[[(40, 25, 120, 80), (300, 90, 64, 64)]]).answer
         """
+        if boxes is not None:
+            given = given_boxes(pictures, boxes)
+            table = self.predict(given.crops, groups=groups, group_by=group_by, banner=banner, explain=explain)
+            return table if groups is not None or group_by else table.join(given.columns())
         rule, examples = self.bundle.rule, self.bundle.examples
         if (groups is not None or group_by) and rule.calibration.groups is None:
             raise InputError(
@@ -157,26 +169,44 @@ class Detector:
         return self._embed(pictures).features().numpy()
 
     def discover(
-        self, pictures: Any, *, groups: Any = None, group_by: str | None = None, banner: int | None = None
+        self,
+        pictures: Any,
+        *,
+        groups: Any = None,
+        group_by: str | None = None,
+        banner: int | None = None,
+        boxes: Any = None,
     ) -> pd.DataFrame:
-        """Judge a batch, and group its unknowns into proposed classes.
+        """Judge a batch, and propose the new classes in it.
 
         Args:
             pictures: As for `predict`.
-            groups: For each picture, the object that it shows, so that a burst counts once.
+            groups: For each picture or box, the object that it shows, so that a burst counts once.
             group_by: As for `predict`. By default, the pattern of the training pictures.
             banner: As for `predict`.
+            boxes: As for `predict`.
 
         Returns:
-            `predict`'s table with `cluster`, which is missing for a picture in no proposed class. The table's `attrs`
-            hold `unknown_share` and `drift_p`.
+            `predict`'s table with `cluster`, which counts from 1 for the clearest proposed class and is missing for a
+            picture in none; that class's `cluster_p` and `cluster_note`; and the picture's `object`. The table's
+            `attrs` hold `drift_p`, `has_moved`, and `unknown_share`, which is NaN if the whole batch has moved.
         """
         from finegrain.detector.discovering import discovered
 
-        batch, pattern = self._embed(pictures, banner), group_by or self.bundle.info.group_pattern
-        return discovered(self.bundle, batch, _groups_by(pattern, batch) if groups is None and pattern else groups)
+        given = None if boxes is None else given_boxes(pictures, boxes)
+        batch = self._embed(given.crops if given else pictures, banner)
+        if groups is None and (pattern := group_by or self.bundle.info.group_pattern):
+            groups = _groups_by(pattern, batch)
+        if any(isinstance(picture, Crop) for picture in batch.pictures):
+            groups = _with_frames(as_group_names(groups, len(batch.names)), batch.pictures, self.bundle.embedder.reader)
+        table = discovered(self.bundle, batch, groups)
+        if given:
+            table[list(given.columns())] = given.columns()
+        return table
 
-    def add(self, pictures: Any, lineages: Any, *, groups: Any = None, banner: int | None = None) -> "Detector":
+    def add(
+        self, pictures: Any, lineages: Any, *, groups: Any = None, banner: int | None = None, boxes: Any = None
+    ) -> "Detector":
         """Make a new detector that also knows these pictures. Its `changes` says what that did.
 
         Args:
@@ -184,9 +214,11 @@ class Detector:
             lineages: For each picture, the names of its class, new or old, from the top down. None means irrelevant.
             groups: For each picture, the object that it shows. By default, by the pattern of the training pictures.
             banner: As for `predict`.
+            boxes: As for `predict`. There is then one lineage for each box.
         """
         from finegrain.detector.editing import added, examples_of
 
+        pictures = pictures if boxes is None else given_boxes(pictures, boxes).crops
         stored = examples_of(self.bundle, self._origin)
         given, draw = self._labelled(pictures, lineages, groups, banner)
         bundle, changes = added(self.bundle, stored, given, draw)
@@ -230,6 +262,7 @@ class Detector:
         groups: Any = None,
         accept: float | None = None,
         banner: int | None = None,
+        boxes: Any = None,
     ) -> "Detector":
         """Make a new detector whose thresholds come from these pictures. Its `changes` says how the old one fared.
 
@@ -239,12 +272,13 @@ class Detector:
             groups: As for `add`.
             accept: The share of known pictures to accept. By default, as before.
             banner: As for `predict`.
+            boxes: As for `add`.
         """
         from finegrain.detector.recalibrating import recalibrated
 
         if accept is not None and not 0 < accept < 1:
             raise InputError(f"accept is {accept}. Give a share between 0 and 1, such as 0.95.")
-        batch = self._embed(pictures, banner)
+        batch = self._embed(pictures if boxes is None else given_boxes(pictures, boxes).crops, banner)
         given, _ = self._labelled(batch, lineages, groups, banner)
         bundle, changes = recalibrated(self.bundle, given, batch.outputs, accept or self.bundle.info.settings.accept)
         return type(self)(bundle, changes=changes)
@@ -263,7 +297,9 @@ class Detector:
         if not isinstance(batch := pictures, EmbeddedBatch):
             batch = embedder.embed(pictures, self.bundle.rule.novel, self._origin, info.feature_names)
         if info.trained_on_boxes and not all(isinstance(picture, Crop) for picture in batch.pictures):
-            _warn_once(f"{self._origin} learnt from objects cropped to their boxes. Give it crops like those.")
+            _warn_once(
+                f"{self._origin} learnt from objects cropped to their boxes. Give it crops like those, or boxes."
+            )
         return batch
 
     def _rows_of(self, given: Any, stored: Examples) -> list[int]:
@@ -296,15 +332,26 @@ class Detector:
         names, pattern = as_group_names(groups, len(features)), self.bundle.info.group_pattern
         if pattern:
             names = [given or found for given, found in zip(names, _groups_by(pattern, batch), strict=True)]
-        hashes = [reader.hash_of(picture) for picture in batch.pictures] or row_hashes(features)
+        hashes = reader.hashes_of(batch.pictures) or row_hashes(features)
+        names = _with_frames(names, batch.pictures, reader) if batch.pictures else names
         by_hash = dict(zip(hashes, batch.pictures, strict=False))
-        examples = Examples.of(features, labels, id=batch.names, hash=hashes, group=names)
+        examples = Examples.of(
+            features, labels, id=list(map(id_of, batch.pictures)) or batch.names, hash=hashes, group=names
+        )
         return examples, lambda key: reader.thumbnail(by_hash[key]) if key in by_hash else None
 
 
 @cache
 def _warn_once(text: str) -> None:
     log.warning("%s", text)
+
+
+def _with_frames(groups: Sequence[str], pictures: Sequence[Picture], reader: Reader) -> list[str]:
+    """A box that has no group gets its frame's name."""
+    frames: list[str] = []
+    for run in by_frame(pictures):
+        frames += [name_of(run[0]) or reader.hashes_of(run[:1])[0] if isinstance(run[0], Crop) else ""] * len(run)
+    return [group or frame for group, frame in zip(groups, frames, strict=True)]
 
 
 def _groups_by(pattern: str, batch: EmbeddedBatch) -> list[str]:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from finegrain.detector.embedder import EmbeddedBatch
 from finegrain.detector.fitting.fit import fit_data
@@ -13,27 +15,74 @@ from finegrain.detector.labels import as_groups
 from finegrain.detector.rule.rule import nearest_classes
 from finegrain.detector.storage.bundle import Bundle
 from finegrain.detector.verdicts import picture_verdicts
-from finegrain.discovery.clusters import clusters_of
-from finegrain.discovery.drift import drift_p, one_per_object, unknown_share
+from finegrain.discovery.clusters import batch_points, unusual_groups
+from finegrain.discovery.drift import common_shift, drift_p, unknown_share
+from finegrain.discovery.objects import copy_limit, object_components
+from finegrain.discovery.proposals import Proposal, propose
+from finegrain.discovery.space import Space
+from finegrain.scores.fit_data import FitData
+
+_DRIFTED = 0.05
+_CHANGED_SHOWN = 3
 
 
 def discovered(bundle: Bundle, batch: EmbeddedBatch, groups: Any) -> pd.DataFrame:
     table, calibration, features = picture_verdicts(bundle.rule, batch), bundle.rule.calibration, batch.outputs.features
-    is_sound = (table.error == "").to_numpy()
-    sound = table[is_sound]
-    is_foreign = (sound.verdict == "foreign").to_numpy()
-    # A relative score can be low on a picture that is far from everything.
-    p_values = np.where(is_foreign, 0, sound.p_value.to_numpy(np.float64))
-    known = fit_data(bundle.embedder, bundle.examples, bundle.info) if bundle.examples else None
-    clusters = np.zeros(len(table), dtype=np.int64)
-    clusters[is_sound] = clusters_of(features, p_values, is_foreign, known)
-    table["cluster"] = pd.Series(clusters, dtype="Int64").mask(clusters == 0)
+    positions = np.flatnonzero(table.error == "")
+    sound, known, nearest = table.iloc[positions], _known(bundle), nearest_classes(batch.outputs)
+    numbers, names = as_groups([""] * len(table) if groups is None else groups, len(table))
+    limit, scale = copy_limit(known), calibration.groups.scale if calibration.groups else None
+    objects = object_components(features, numbers[positions], scale, limit)
+    firsts = np.sort(np.unique(objects, return_index=True)[1])
 
-    numbers = torch.arange(len(table)) if groups is None else as_groups(groups, len(table))[0]
-    scale = calibration.groups.scale if calibration.groups else None
-    firsts = one_per_object(features, numbers[is_sound.tolist()], scale)
-    scores = calibration.comparable(torch.tensor(sound.novelty.to_numpy(np.float64)), nearest_classes(batch.outputs))
+    # A relative score can be low on a picture that is far from everything.
+    is_foreign = (sound.verdict == "foreign").to_numpy()
+    p_values = np.where(is_foreign, 0, sound.p_value.to_numpy(np.float64))
+    scores = calibration.comparable(torch.tensor(sound.novelty.to_numpy(np.float64)), nearest)
     usual = calibration.novel.calibration if calibration.novel.independent is None else calibration.novel.independent
-    values = np.where(is_foreign, math.inf, scores.numpy())[firsts]
-    table.attrs = {"unknown_share": unknown_share(p_values), "drift_p": drift_p(usual.numpy(), values)}
+    drift = drift_p(usual.numpy(), np.where(is_foreign, math.inf, scores.numpy())[firsts])
+    shift = common_shift(features, nearest, known) if known and len(features) else None
+    # A detector that was calibrated at the new site sees no drift there, and its shift is then no news.
+    has_moved = shift is not None and drift < _DRIFTED
+
+    if known is None:
+        proposals = [Proposal(rows, math.nan) for rows in unusual_groups(features, objects, p_values, is_foreign)]
+    else:
+        ranks = pd.Series(p_values).rank(pct=True).to_numpy() if has_moved else p_values
+        unshifted, is_grouped = features if shift is None else features - shift, len(names) < len(table)
+        proposals = propose(unshifted, objects, ranks, known, None if is_grouped else limit)
+    table = table.assign(cluster=pd.array([None] * len(table), "Int64"), cluster_p=math.nan, cluster_note="", object="")
+    for number, (rows, p_value) in enumerate(proposals, start=1):
+        note = f"perhaps {sound.nearest.iloc[rows].mode()[0]}, changed" if has_moved else ""
+        table.loc[positions[rows], ["cluster", "cluster_p", "cluster_note"]] = number, p_value, note
+    table.loc[positions, "object"] = _object_names(
+        sound.path.tolist(), objects, [names[n] for n in numbers[positions].tolist()]
+    )
+    doubted = sound.nearest[p_values < 0.5].value_counts().index[:_CHANGED_SHOWN].tolist() if has_moved else []
+    share = math.nan if has_moved else unknown_share(p_values)
+    table.attrs = {"unknown_share": share, "drift_p": drift, "has_moved": has_moved, "changed_classes": doubted}
     return table
+
+
+def likeness_points(bundle: Bundle, features: Tensor) -> Tensor:
+    """Unit vectors that are alike where the pictures are."""
+    if not len(features):
+        return features
+    return Space.of(features, known).points(features) if (known := _known(bundle)) else batch_points(features)
+
+
+def _known(bundle: Bundle) -> FitData | None:
+    """None unless some examples can play fresh pictures."""
+    known = fit_data(bundle.embedder, bundle.examples, bundle.info) if bundle.examples else None
+    return known if known and known.fresh.any() else None
+
+
+def _object_names(paths: list[str], objects: NDArray[np.intp], given: list[Any]) -> list[str]:
+    """The name of its group; or for near copies, one after the first of them. Empty for a picture that is alone."""
+    _, firsts, index, sizes = np.unique(objects, return_index=True, return_inverse=True, return_counts=True)
+    names = ["" if pd.isna(given[first]) is True else str(given[first]) for first in firsts]
+    names = [
+        name or (f"like {paths[first] or f'row {first}'}" if size > 1 else "")
+        for name, first, size in zip(names, firsts, sizes, strict=True)
+    ]
+    return [names[number] for number in index]

@@ -4,21 +4,17 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor, nn
 
 from finegrain.compute.large_tensors import chunks, joined
-from finegrain.detector.inputs import Crop, Picture, as_features, as_pictures, name_of
-from finegrain.files.framing import SQUEEZED, Framing
-from finegrain.files.pictures import PictureError, Size, ValueRange, decode, thumbnail
+from finegrain.detector.inputs import Picture, as_features, as_pictures, by_frame, frame_of, name_of
+from finegrain.detector.reader import Reader
+from finegrain.files.pages import warn_of_further_pages
 from finegrain.images.batches import as_input
-from finegrain.images.store import centre_crop
 from finegrain.inference.inputs import batch_size_for
 from finegrain.inference.passes import head_of
 from finegrain.methods.base import Method
@@ -27,50 +23,13 @@ from finegrain.models.backbones.base import Backbone
 from finegrain.models.heads.linear import Classifier
 from finegrain.models.network import Network
 from finegrain.models.outputs import Outputs
-from finegrain.models.settings import ModelSettings
 from finegrain.runtime.errors import InputError
-from finegrain.runtime.hashing import digest, digest_bytes
-from finegrain.runtime.threads import in_threads
 from finegrain.scores.base import ModelScore
 from finegrain.scores.fitted import Fitted
 
 NOVEL = "novel score"
 """The output that holds the values of a score that runs the model."""
 _RUNNING: WeakKeyDictionary[nn.Module, threading.Lock] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True)
-class Reader:
-    """Reads a picture as the training source's were read."""
-
-    model: ModelSettings
-    banner: int = 0
-    value_range: ValueRange | None = None
-
-    def pixels(self, picture: Picture) -> NDArray[np.uint8] | str:
-        """The model's input; or why the picture is broken."""
-        try:
-            return centre_crop(
-                self._decoded(picture, self.model.stored_size, self.model.framing), self.model.image_size
-            )
-        except (PictureError, OSError) as error:
-            return str(error) or type(error).__name__
-
-    def thumbnail(self, picture: Picture) -> bytes:
-        return thumbnail(self._decoded(picture, None))
-
-    def hash_of(self, picture: Picture) -> str:
-        """For a file of 8-bit pixels, what a split's pictures have as their key."""
-        whole, box = picture if isinstance(picture, Crop) else (picture, None)
-        content = whole.tobytes() if isinstance(whole, Image.Image) else whole
-        return digest(
-            digest_bytes(content if isinstance(content, bytes) else Path(content).read_bytes()), box, self.banner
-        )
-
-    def _decoded(self, picture: Picture, size: Size | None, framing: Framing = SQUEEZED) -> NDArray[np.uint8]:
-        whole, box = picture if isinstance(picture, Crop) else (picture, None)
-        content = whole if isinstance(whole, bytes | Image.Image) else Path(whole).read_bytes()
-        return decode(content, size, box, self.banner, self.model.draft, self.value_range, framing)
 
 
 @dataclass(frozen=True)
@@ -125,7 +84,8 @@ class Embedder:
             raise InputError(f"{origin}: it was fitted on embeddings, and cannot read pictures. Pass their embeddings.")
         reader, device = self.reader, self.network.device
         count, errors, parts = batch_size_for(reader.model.image_size, device), [], []
-        decoded = in_threads(reader.pixels, pictures, 2 * count) if len(pictures) > 1 else map(reader.pixels, pictures)
+        warn_of_further_pages(frame_of(run[0]) for run in by_frame(pictures))
+        decoded = reader.all_pixels(pictures, 2 * count)
         while batch := list(islice(decoded, count)):
             errors += [pixels if isinstance(pixels, str) else "" for pixels in batch]
             if sound := [pixels for pixels in batch if not isinstance(pixels, str)]:

@@ -83,10 +83,36 @@ def _is_picture(array: NDArray[Any]) -> bool:
     return array.size > 0 and array.dtype == np.uint8 and array.ndim == 3 and array.shape[2] in _CHANNELS
 
 
+def frame_of(picture: Picture) -> PathLike | bytes | Image.Image:
+    return picture.picture if isinstance(picture, Crop) else picture
+
+
+def by_frame(pictures: Sequence[Picture]) -> list[list[Picture]]:
+    """In runs of the crops of one frame. Any other picture is alone."""
+    runs: list[list[Picture]] = []
+    for picture in pictures:
+        last = runs[-1][-1] if runs else None
+        if isinstance(picture, Crop) and isinstance(last, Crop) and _is_same(picture.picture, last.picture):
+            runs[-1].append(picture)
+        else:
+            runs.append([picture])
+    return runs
+
+
+def _is_same(first: object, second: object) -> bool:
+    return first is second or (isinstance(first, str | os.PathLike) and first == second)
+
+
 def name_of(picture: Picture) -> str:
     """Its path, if it has one."""
-    whole = picture.picture if isinstance(picture, Crop) else picture
+    whole = frame_of(picture)
     return os.fspath(whole).encode(errors="backslashreplace").decode() if isinstance(whole, str | os.PathLike) else ""
+
+
+def id_of(picture: Picture) -> str:
+    """Its path, and its box if it has one."""
+    name = name_of(picture)
+    return f"{name}#{','.join(map(str, picture.box))}" if name and isinstance(picture, Crop) else name
 
 
 def column_names(given: Any) -> list[str] | None:

@@ -11,8 +11,9 @@ from finegrain.files.tables import find_table
 from finegrain.files.text import as_it_looks
 from finegrain.runtime.errors import Faults, InputError
 from finegrain.sources.base import FileSource, Record
+from finegrain.sources.boxes import Boxes
 from finegrain.sources.guessing import guess_columns
-from finegrain.sources.labelling import IRRELEVANT, LabelledFolder, LabelledTable
+from finegrain.sources.labelling import IRRELEVANT, LabelledFolder, ReviewedTable, is_irrelevant
 
 
 class Labels(NamedTuple):
@@ -26,7 +27,7 @@ def _records(path: Path, levels: Sequence[str]) -> tuple[FileSource, list[Record
     if path.is_dir():
         return (folder := LabelledFolder(root=path)), folder.labelled()
     columns = guess_columns(path, levels, only_last=True).columns if levels else {}
-    table = LabelledTable(root=path.parent, file=Path(path.name), columns=columns)
+    table = ReviewedTable(root=path.parent, file=Path(path.name), columns=columns)
     return table, table.records(levels)
 
 
@@ -44,14 +45,28 @@ def listed_pictures(path: Path, levels: Sequence[str], ids: Container[str]) -> l
     return pictures
 
 
-def read_labels(path: Path, levels: Sequence[str], classes: Sequence[Lineage], may_be_short: bool = False) -> Labels:
-    """With `may_be_short`, a new class needs only its own name too."""
-    source, records = _records(path, levels)
+def _box_records(frames: Boxes, levels: Sequence[str]) -> list[Record]:
+    """Frame by frame. What is wrong with the others has been said."""
+    records = sorted((record for record in frames.records(levels) if not record.dropped), key=lambda r: r.path)
+    return [r._replace(lineage=(), dropped=IRRELEVANT) if is_irrelevant(r.lineage[-1:]) else r for r in records]
+
+
+def read_labels(
+    path: Path,
+    levels: Sequence[str],
+    classes: Sequence[Lineage],
+    may_be_short: bool = False,
+    frames: Boxes | None = None,
+) -> Labels:
+    """With `may_be_short`, a new class needs only its own name too. `frames` are read in place of `path`."""
+    source, records = (frames, _box_records(frames, levels)) if frames else _records(path, levels)
     faults, labels = Faults(), Labels([], [], [])
     is_a_class = any(known[-1] == IRRELEVANT for known in classes)
     for record in records:
         file = source.file_of(record.path)
         at = f"{path}:{record.line}" if record.line else str(file.parent)
+        if frames:
+            at = str(frames.boxes)
         with faults.collect():
             if not file.is_file():
                 raise InputError(f"{at}: there is no picture '{record.id}'. A relative path starts from the table.")

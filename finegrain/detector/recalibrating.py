@@ -30,7 +30,7 @@ from finegrain.detector.rule.irrelevant import directions, is_irrelevant, likene
 from finegrain.detector.rule.rule import Rule, nearest_classes
 from finegrain.detector.rule.thresholds import Threshold, shortage
 from finegrain.detector.storage.bundle import Bundle
-from finegrain.discovery.drift import object_components
+from finegrain.discovery.objects import object_components
 from finegrain.measures.intervals import wilson
 from finegrain.models.outputs import Outputs
 from finegrain.runtime.errors import InputError

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from finegrain.config.lineage import path_of
@@ -36,6 +38,15 @@ def group_verdicts(rule: Rule, batch: EmbeddedBatch, groups: Any, accept: float)
         columns = rule.group_columns(batch.outputs, sound_groups, accept)
         table = _table(firsts.path.tolist(), columns, firsts.error.where(firsts.sound == 0, "").tolist())
     return table.assign(group=names, pictures=firsts.sound.tolist()), features
+
+
+def confidences(table: pd.DataFrame, batch: EmbeddedBatch) -> NDArray[np.float64]:
+    """For formats that want one: a known class's probability, and otherwise 1 less the p-value of the verdict."""
+    is_sound, found = (table.error == "").to_numpy(), np.zeros(len(table))
+    if is_sound.any():
+        found[is_sound] = torch.cat([part.logits.softmax(dim=1).amax(dim=1) for part in batch.outputs.parts()]).numpy()
+    least_p = table[[name for name in table if name.endswith("_p")]].min(axis=1).to_numpy(np.float64)
+    return np.where(table.verdict == "known", found, 1 - least_p)
 
 
 def _table(paths: Sequence[str], columns: dict[str, Any], errors: Sequence[str]) -> pd.DataFrame:

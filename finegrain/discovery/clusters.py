@@ -1,4 +1,4 @@
-"""Grouping a batch's unknown pictures into proposed classes, with no number of them given."""
+"""Grouping a batch's unusual pictures by themselves, for a detector that holds no examples to set them beside."""
 
 import math
 
@@ -12,8 +12,6 @@ from torch import Tensor
 from finegrain.compute.large_tensors import chunks, in_chunks
 from finegrain.models.moments import Moments
 from finegrain.scores.base import unit_length
-from finegrain.scores.fit_data import FitData
-from finegrain.scores.gaussian import SHRINKAGE, discriminant, whitening
 
 _NEIGHBOURS = 5
 _DIRECTIONS = 32
@@ -26,43 +24,28 @@ _SMALLEST = 4
 _LINKED_AT_ONCE = 8000
 
 
-def clusters_of(
-    features: Tensor, p_values: NDArray[np.float64], is_foreign: NDArray[np.bool_], known: FitData | None
-) -> NDArray[np.int64]:
-    """Each picture's proposed class, from 1 for the largest, or 0."""
-    if len(features) <= _NEIGHBOURS:
-        return np.zeros(len(features), dtype=np.int64)
-    return proposed_classes(_directions(features, known), p_values, ~is_foreign)
-
-
-def _directions(features: Tensor, known: FitData | None) -> Tensor:
-    """Unit vectors: half from where the known classes differ, and half from where this batch does."""
+def batch_points(features: Tensor) -> Tensor:
+    """Unit vectors, in the directions in which this batch varies most."""
     some = features[:: math.ceil(len(features) / _LINKED_AT_ONCE)].double()
-    if known is None:
-        moments = Moments.of(some, torch.zeros(len(some), dtype=torch.long), 1)
-        whiten, maps = moments.scale(False).diag(), []
-    else:
-        scale = known.moments.scale(known.is_balanced)
-        whiten = scale.unsqueeze(1) * whitening(known.moments.within * scale.outer(scale), 0, SHRINKAGE)
-        maps = [discriminant(known.moments, known.is_balanced)["transform"]]
-        # With known images beside it, a batch of one class does not fall apart along its noise.
-        some = torch.cat([some, known.outputs.features[known.sample(max(200, len(some)))]])
-    centre = some.mean(dim=0)
-    whitened = (some - centre) @ whiten
-    maps.append(whiten @ torch.linalg.eigh(whitened.T @ whitened).eigenvectors[:, -_DIRECTIONS:])
-
-    def joined_views(rows: slice) -> Tensor:
-        return unit_length(
-            torch.cat([unit_length((features[rows] - centre) @ projection) for projection in maps], dim=1)
-        ).float()
-
-    return in_chunks(joined_views, len(features))
+    centre, scale = some.mean(dim=0), Moments.of(some, torch.zeros(len(some), dtype=torch.long), 1).scale(False)
+    standard = (some - centre) * scale
+    projection = scale.unsqueeze(1) * torch.linalg.eigh(standard.T @ standard).eigenvectors[:, -_DIRECTIONS:]
+    return in_chunks(lambda rows: unit_length((features[rows] - centre) @ projection).float(), len(features))
 
 
-def proposed_classes(
-    points: Tensor, p_values: NDArray[np.float64], is_relevant: NDArray[np.bool_]
-) -> NDArray[np.int64]:
-    """Each point's class, from 1 for the largest, or 0. Foreign pictures are unlike each other, and join none."""
+def unusual_groups(
+    features: Tensor, objects: NDArray[np.intp], p_values: NDArray[np.float64], is_foreign: NDArray[np.bool_]
+) -> list[NDArray[np.intp]]:
+    """The rows of each, the largest first. An object goes where its first picture does."""
+    firsts = np.sort(np.unique(objects, return_index=True)[1])
+    if len(firsts) <= _NEIGHBOURS:
+        return []
+    found = _groups(batch_points(features[firsts]), p_values[firsts], ~is_foreign[firsts])
+    return [np.flatnonzero(np.isin(objects, objects[firsts[rows]])) for rows in sorted(found, key=len, reverse=True)]
+
+
+def _groups(points: Tensor, p_values: NDArray[np.float64], is_relevant: NDArray[np.bool_]) -> list[NDArray[np.intp]]:
+    """Foreign pictures are unlike each other, and join none."""
     nearest = torch.cat(
         [(points[rows] @ points.T).topk(_NEIGHBOURS + 1).indices for rows in chunks(len(points), len(points) // 16 + 1)]
     )
@@ -80,10 +63,7 @@ def proposed_classes(
         is_near[members] = True
         if np.median(p_values[is_near]) < _UNUSUAL and (p_values[members] < 0.05).sum() >= _SMALLEST - 1:
             found.append(members)
-    clusters = np.zeros(len(points), dtype=np.int64)
-    for number, members in enumerate(sorted(found, key=len, reverse=True), start=1):
-        clusters[members] = number
-    return clusters
+    return found
 
 
 def _linked(points: Tensor, candidates: NDArray[np.intp]) -> list[NDArray[np.intp]]:

@@ -1,20 +1,21 @@
-"""What a batch as a whole says: how much of it is unknown, and whether it has drifted."""
-
-import math
+"""What a batch as a whole says: how much of it is unknown, and whether it has drifted or moved."""
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, vstack
-from scipy.sparse.csgraph import connected_components
 from scipy.stats import rankdata
 from torch import Tensor
 
-from finegrain.scores.gaussian import squared_distances
+from finegrain.models.moments import Moments
+from finegrain.scores.fit_data import FitData
 
 _PERMUTATIONS = 1999
-_BURST = 0.5
-"""Two separate photographs of one class lie at a squared distance of about 2, and seldom this near."""
-_LINKED_AT_ONCE = 10_000
+_FEWEST_CLASSES = 3
+_STRAYS = 0.05
+"""A class with less than this share of the largest may hold only that one's strays."""
+_LEAST_SHIFT = 0.015
+"""A squared distance, where that of a picture from its class's mean is 1."""
+_SHARED, _LIKENESS = 0.33, 0.6
 
 
 def unknown_share(p_values: NDArray[np.float64]) -> float:
@@ -40,19 +41,27 @@ def drift_p(calibration: NDArray[np.float64], batch: NDArray[np.float64]) -> flo
     return float((1 + np.sum(sign * sums >= sign * smaller.sum() - 1e-9)) / (1 + _PERMUTATIONS))
 
 
-def object_components(features: Tensor, groups: Tensor, scale: Tensor | None) -> NDArray[np.intp]:
-    """Each picture's object: its group, joined with any whose first picture is all but the same as that group's."""
-    _, firsts, numbers = np.unique(groups.numpy(), return_index=True, return_inverse=True)
-    if scale is None or not len(firsts):
-        return numbers
-    components = []
-    for rows in np.array_split(firsts, math.ceil(len(firsts) / _LINKED_AT_ONCE)):
-        points = ((features[rows] - features[rows].mean(dim=0)) * scale).float()
-        near = [csr_array((squared_distances(part, points) < _BURST).numpy()) for part in points.split(1024)]
-        components.append(sum(map(len, components)) + connected_components(vstack(near), directed=False)[1])
-    return np.concatenate(components)[numbers]
+def common_shift(features: Tensor, nearest: Tensor, known: FitData) -> Tensor | None:
+    """What the whole batch has moved by, if its classes have all moved one way and kept their places to each other.
+
+    New classes lie each in its own direction from the nearest known one.
+    """
+    scale, moments = known.spread_scale, Moments.of(features, nearest, len(known.classes))
+    is_used = moments.counts[moments.present] >= max(2, _STRAYS * float(moments.counts.max()))
+    classes = moments.present[is_used]
+    if len(classes) < min(_FEWEST_CLASSES, len(known.classes)):
+        return None
+    counts, stored = moments.counts[classes].double(), known.moments.class_means[classes] * scale
+    moves = (moments.class_means[is_used] + moments.mean - known.moments.mean) * scale - stored
+    # Each class's move is set against the mean of the others', so that its own noise adds nothing.
+    shared = (moves * (moves.sum(dim=0) - moves)).sum(dim=1) / (len(moves) - 1)
+    squares = moves.square().sum(dim=1) - 1 / counts - 1 / known.moments.counts[classes]
+    before, after = (_about_their_mean(means, counts) for means in (stored, stored + moves))
+    is_one_move = shared.quantile(0.25) > _LEAST_SHIFT and counts @ shared > _SHARED * counts @ squares
+    if not (is_one_move and torch.cosine_similarity(before, after, dim=0) > _LIKENESS):
+        return None
+    return (moves.median(dim=0).values / scale).nan_to_num(posinf=0, neginf=0).float()
 
 
-def one_per_object(features: Tensor, groups: Tensor, scale: Tensor | None) -> NDArray[np.intp]:
-    """The position of each object's first picture."""
-    return np.sort(np.unique(object_components(features, groups, scale), return_index=True)[1])
+def _about_their_mean(means: Tensor, counts: Tensor) -> Tensor:
+    return (counts.sqrt().unsqueeze(1) * (means - counts @ means / counts.sum())).flatten()

@@ -7,43 +7,48 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from finegrain.boxes.placing import check_unused, open_boxes, whole_frames
 from finegrain.compute import distributed
 from finegrain.detector.batches import PART, FileBatch
 from finegrain.detector.detector import Detector
-from finegrain.execution.slurm import JOBS, slurm_options, slurm_runner
-from finegrain.files.finding import find_pictures
-from finegrain.runtime.errors import Faults, InputError, RunError
+from finegrain.execution.requests import Request
+from finegrain.execution.slurm import JOBS, slurm_runner
+from finegrain.execution.slurm_options import slurm_options
+from finegrain.runtime.errors import InputError, RunError
 from finegrain.runtime.launch import is_main_process
 from finegrain.runtime.paths import PathLike, cache_folder, several
-from finegrain.runtime.progress import log
+
+
+def request_of(
+    images: PathLike | Sequence[PathLike],
+    boxes: PathLike | None,
+    min_confidence: float,
+    categories: str | Sequence[str],
+    as_boxes: bool = False,
+) -> Request:
+    """With `as_boxes`, a picture that comes without any is one box."""
+    if not (given := list(map(Path, several(images)))):
+        raise InputError("Name at least one image, or a folder of images.")
+    if boxes is not None:
+        return Request.of_boxes(open_boxes(Path(boxes), given, min_confidence, categories))
+    check_unused(min_confidence, categories)
+    request = Request.of_files(given)
+    return Request.of_boxes(whole_frames(given)) if as_boxes else request
+
+
+def picture_detector(folder: PathLike) -> Detector:
+    loaded = Detector.load(folder)
+    if not loaded.bundle.embedder.reads_pictures:
+        raise InputError(f"{folder}: it was fitted on embeddings. In Python, pass those to Detector.load(...).predict.")
+    return loaded
 
 
 @contextmanager
-def opened_batch(
-    detector: PathLike,
-    images: PathLike | Sequence[PathLike],
-    banner: int | None,
-    slurm: str | Mapping[str, Any] | None,
-    faults: Faults,
-) -> Iterator[tuple[Detector, FileBatch | None]]:
-    """Of a launcher's processes, the main one alone gets the batch, once the others have done their shares."""
-    paths = []
-    for given in map(Path, several(images)):
-        found = find_pictures(given) if given.is_dir() else [given] if given.is_file() else []
-        paths += found
-        if not found:
-            faults.add(f"{given}: there is no image here. Name image files, or folders that hold some.")
-    batch = FileBatch(Path(detector), paths, banner)
-    with faults.collect():
-        loaded = Detector.load(detector)
-        if not loaded.bundle.embedder.reads_pictures:
-            faults.add(f"{detector}: it was fitted on embeddings. In Python, pass those to Detector.load(...).predict.")
-    faults.raise_any()
-    if not paths:
-        raise InputError("Name at least one image, or a folder of images.")
+def divided(batch: FileBatch, loaded: Detector, slurm: str | Mapping[str, Any] | None) -> Iterator[bool]:
+    """Yields whether this is the main process, once the jobs or the other processes have done their shares."""
     if slurm is not None:
         options = slurm_options(slurm)
-        jobs = min(int(options.pop("jobs", JOBS)), math.ceil(len(paths) / PART))
+        jobs = min(int(options.pop("jobs", JOBS)), max(1, math.ceil(len(batch.pictures) / PART)))
         shares = [_Share(batch, job, jobs) for job in range(jobs)]
         if failed := list(filter(None, slurm_runner(options, cache_folder("batches") / "slurm")(shares))):
             raise RunError(f"A part of the pictures was not judged: {failed[0]}")
@@ -51,7 +56,7 @@ def opened_batch(
         with distributed.working_together():
             batch.work(loaded, distributed.rank(), distributed.size())
             distributed.on_main_process(lambda: None)
-    yield loaded, batch if is_main_process() else None
+    yield is_main_process()
     if is_main_process():
         batch.forget()
 
@@ -66,13 +71,3 @@ class _Share:
         with distributed.working_together():
             size = distributed.size()
             self.batch.work(Detector.load(self.batch.folder), self.job * size + distributed.rank(), self.jobs * size)
-
-
-def report_broken(batch: FileBatch, errors: Sequence[str], written: str, skip: bool) -> None:
-    broken = [
-        f"{path}: the image is broken ({error})." for path, error in zip(batch.paths, errors, strict=True) if error
-    ]
-    if broken and not skip:
-        raise InputError(*broken, f"{written}Restore the broken image(s), or pass --skip-broken.")
-    for fault in broken:
-        log.warning("%s", fault)

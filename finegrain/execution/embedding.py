@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from finegrain.compute import distributed
-from finegrain.execution.slurm import JOBS, slurm_options, slurm_runner
+from finegrain.execution.slurm import JOBS, slurm_runner
+from finegrain.execution.slurm_options import slurm_options
 from finegrain.inference.features import cached_features
 from finegrain.inference.frozen import frozen_backbone
 from finegrain.models.settings import ModelSettings

@@ -1,16 +1,16 @@
 """Sending tasks to Slurm, through submitit."""
 
 import logging
-import math
-import re
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from finegrain.compute import distributed
-from finegrain.config.settings import typed
+from finegrain.execution.slurm_options import minutes, slurm_options
 from finegrain.runtime.errors import InputError, needs_extra, suggest
 from finegrain.runtime.plugins import load_plugins, loaded_plugins
 from finegrain.runtime.progress import log
@@ -18,6 +18,7 @@ from finegrain.runtime.progress import log
 _COMMON = ("name", "timeout_min", "mem_gb", "nodes", "cpus_per_task", "gpus_per_node", "tasks_per_node")
 _DEFAULTS = {"name": "finegrain", "timeout_min": 720, "cpus_per_task": 4}
 _REQUEUES = 100
+_FOR_SUBMITTING = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
 JOBS = 8
 """Pictures are divided among so many, unless `jobs` says otherwise."""
 
@@ -65,7 +66,7 @@ def slurm_runner(options: str | Mapping[str, Any], logs: Path) -> Callable[[Sequ
         raise InputError("--slurm: start this without a launcher. Ask for several devices with tasks_per_node.")
     given = slurm_options(options)
     if "time" in given:  # submitit tells a job that is out of time from a pre-empted one by its minutes.
-        given["timeout_min"] = _minutes(str(given.pop("time")))
+        given["timeout_min"] = minutes(str(given.pop("time")))
     cluster, requeues = given.pop("cluster", "slurm"), given.pop("max_num_timeout", _REQUEUES)
     if not isinstance(requeues, int):
         raise InputError(f"--slurm: max_num_timeout is '{requeues}'. Give the number of times to requeue a job.")
@@ -88,7 +89,7 @@ def slurm_runner(options: str | Mapping[str, Any], logs: Path) -> Callable[[Sequ
 
     def run(tasks: Sequence[Work]) -> Iterator[str | None]:
         try:
-            with submitit.helpers.clean_env():  # This process may itself be in a job.
+            with _outside_any_job():
                 jobs = executor.submit_array([_Job(_Plugins(loaded_plugins()), task) for task in tasks])
         except submitit.core.utils.FailedJobError as error:
             raise InputError(f"--slurm: Slurm refused the jobs ({str(error).strip()}). Check the options.") from error
@@ -112,25 +113,12 @@ def processes_per_job(options: str | Mapping[str, Any]) -> int:
     return int(given.get("nodes", 1)) * int(given.get("tasks_per_node", given.get("ntasks_per_node", 1)))
 
 
-def _minutes(time: str) -> int:
-    """Slurm's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
-    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time)):
-        raise InputError(f"--slurm: time is '{time}'. Write minutes, 10:00:00 or 2-12.")
-    parts = list(map(int, match[2].split(":")))
-    if not match[1] and len(parts) < 3:  # These forms start with the minutes.
-        parts.insert(0, 0)
-    hours, minutes, seconds = [*parts, 0, 0][:3]
-    return (int(match[1] or 0) * 24 + hours) * 60 + minutes + math.ceil(seconds / 60)
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """This process may itself be in a job. What the user or the site has set for submitting stays."""
+    import submitit
 
-
-def slurm_options(text: str | Mapping[str, Any]) -> dict[str, Any]:
-    """A comma starts the next option only if a key follows, so `partition=a,b` stays whole."""
-    if not isinstance(text, str):
-        return dict(text)
-    options: dict[str, Any] = {}
-    for assignment in filter(None, re.split(r",\s*(?=\w+=)", text.strip())):
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise InputError(f"--slurm {text}: write KEY=VALUE pairs, as in partition=gpu,gpus_per_node=1.")
-        options[key.strip()] = typed(value.strip())
-    return options
+    kept = {name: value for name, value in os.environ.items() if name.startswith(_FOR_SUBMITTING)}
+    with submitit.helpers.clean_env():
+        os.environ.update(kept)
+        yield

@@ -24,7 +24,7 @@ _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "ehthumbs.db"}
 def find_pictures(root: Path, quietly: bool = False) -> list[Path]:
     """The image files below `root` in name order, through symbolic links and without hidden files."""
     pictures, others = [], Counter[str]()
-    for path in _files(root, frozenset()):
+    for path in files_below(root):
         if path.suffix.lower() in SUFFIXES:
             pictures.append(path)
         else:
@@ -35,13 +35,13 @@ def find_pictures(root: Path, quietly: bool = False) -> list[Path]:
     return pictures
 
 
-def _files(folder: Path, inside: frozenset[Path]) -> Iterator[Path]:
+def files_below(folder: Path, inside: frozenset[Path] = frozenset()) -> Iterator[Path]:
     if (real := folder.resolve()) in inside:
         return
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.name.startswith(".") or entry.name.casefold() in _SYSTEM_FOLDERS | _SYSTEM_FILES:
             continue
-        yield from _files(Path(entry.path), inside | {real}) if entry.is_dir() else [Path(entry.path)]
+        yield from files_below(Path(entry.path), inside | {real}) if entry.is_dir() else [Path(entry.path)]
 
 
 class PictureIndex:
@@ -54,7 +54,7 @@ class PictureIndex:
     def _by_name(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for path in find_pictures(self.root, quietly=True):
-            for name in {_loosely(path.name), _loosely(path.stem)}:
+            for name in {loosely(path.name), loosely(path.stem)}:
                 found[name].append(path.relative_to(self.root).as_posix())
         return found
 
@@ -63,15 +63,16 @@ class PictureIndex:
         if os.path.isfile(os.path.join(self.root, written)):
             return [written]
         *folders, name = written.split("/")
-        ending = "".join(f"/{_loosely(folder)}" for folder in folders)
+        ending = "".join(f"/{loosely(folder)}" for folder in folders)
         fitting = [
             path
-            for path in self._by_name.get(_loosely(name), [])
-            if "".join(f"/{_loosely(folder)}" for folder in path.split("/")[:-1]).endswith(ending)
+            for path in self._by_name.get(loosely(name), [])
+            if "".join(f"/{loosely(folder)}" for folder in path.split("/")[:-1]).endswith(ending)
         ]
         return [path for path in fitting if name in (posixpath.basename(path), Path(path).stem)] or fitting
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
+    """Equal for names of files that differ in case, Unicode form or leading zeros."""
     name = clean_name(name).casefold()
     return name.lstrip("0") or "0" if name.isdecimal() else name

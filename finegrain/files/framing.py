@@ -60,7 +60,7 @@ def subject_box(pixels: NDArray[np.uint8]) -> tuple[int, int, int, int] | None:
     colour = border_colour(pixels).astype(np.int16)
 
     def differs(values: NDArray[np.uint8]) -> NDArray[np.bool_]:
-        return ((values < colour - _TOLERANCE) | (values > colour + _TOLERANCE)).any(axis=-1)
+        return np.asarray(((values < colour - _TOLERANCE) | (values > colour + _TOLERANCE)).any(axis=-1))
 
     if differs(_border(pixels)).mean() > 1 - _PLAIN_SHARE or not (is_subject := differs(pixels)).any():
         return None

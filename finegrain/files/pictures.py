@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +16,11 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from finegrain.files.framing import SQUEEZED, Framing, framed
 from finegrain.runtime.errors import InputError, needs_extra
 
-Box = tuple[int, int, int, int]
-"""Left, top, right and bottom, in pixels of the upright picture. Right and bottom are exclusive."""
+Box = tuple[int, ...]
+"""Left, top, right and bottom, in pixels of the upright picture. Right and bottom are exclusive.
+
+A box in a frame may be oriented, and is then x and y of each of its four corners.
+"""
 Size = tuple[int, int]
 """Height and width."""
 
@@ -25,8 +28,11 @@ ValueRange = tuple[float, float]
 """The values of a 16-bit or floating-point picture that become black and white."""
 
 MAX_PIXELS = 150_000_000
+THUMBNAIL_SIDE = 224
 _TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}
 """EXIF's orientations, as the numbers of Pillow's `Transpose`."""
+SIDEWAYS = (2, 4, 5, 6)
+"""Those of them that swap width and height."""
 _FORMATS = ["JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF"]
 
 
@@ -47,20 +53,21 @@ def decode(
     framing: Framing = SQUEEZED,
 ) -> NDArray[np.uint8]:
     """The picture, less `banner` rows at its foot, cropped to `box` and resized: height x width x 3."""
-    with _as_picture_error():
-        image = _open(picture)
-        deep = _deep_values(image, picture) if value_range else None
+    with as_picture_error():
+        image = open_picture(picture)
+        deep = deep_values(image, picture) if value_range else None
         if image.format == "TIFF":  # Pillow turns these itself, as it loads them.
             image.load()
-        turn, stored_width = _turn(image), image.width
-        left, top, right, bottom = _clip(box, *(image.size[::-1] if turn in (2, 4, 5, 6) else image.size), banner)
+        turn, stored_width = turn_of(image), image.width
+        left, top, right, bottom = _clip(box, *(image.size[::-1] if turn in SIDEWAYS else image.size), banner)
         size = size or (bottom - top, right - left)
         # A JPEG decodes much faster at 1/2, 1/4 or 1/8 of its size.
         share = min(1.0, max(size[0] / (bottom - top), size[1] / (right - left)))
         least = (math.ceil(image.width * share), math.ceil(image.height * share))
         drafted = draft and framing == SQUEEZED and isinstance(picture, bytes) and image.draft(None, least)
         scale = drafted[1][2] / stored_width if drafted else 1.0
-        image = _stretched(deep, *value_range) if deep is not None and value_range else _to_rgb(image)
+        image = stretched(deep, *value_range) if deep is not None and value_range else to_rgb(image)
+        image.load()
         image = image if turn is None else image.transpose(Image.Transpose(turn))
     if not (box or banner) and framing == SQUEEZED:  # A drafted picture may end part-way through its last pixel.
         whole = (0, 0, min(right * scale, image.width), min(bottom * scale, image.height))
@@ -74,8 +81,8 @@ def decode(
 
 def used_range(content: bytes) -> ValueRange | None:
     """Of a 16-bit picture, but for a few hot or dead pixels."""
-    with _as_picture_error():
-        values = _deep_values(_open(content), content)
+    with as_picture_error():
+        values = deep_values(open_picture(content), content)
     return (
         None
         if values is None or values.dtype.kind == "f"
@@ -83,15 +90,32 @@ def used_range(content: bytes) -> ValueRange | None:
     )
 
 
-def thumbnail(pixels: NDArray[np.uint8], side: int = 160) -> bytes:
-    image, stream = Image.fromarray(pixels), io.BytesIO()
+def preview(
+    picture: bytes | Image.Image, side: int, banner: int = 0, value_range: ValueRange | None = None
+) -> NDArray[np.uint8]:
+    """In its own shape, and no longer than `side`. A large JPEG is never decoded in full."""
+    with as_picture_error():
+        image = open_picture(picture)
+        is_sideways = image.format != "TIFF" and turn_of(image, may_load=False) in SIDEWAYS
+    width, height = image.size[::-1] if is_sideways else image.size
+    scale = min(1.0, side / max(width, height - banner))
+    size = max(1, round((height - banner) * scale)), max(1, round(width * scale))
+    return decode(picture, size, None, banner, True, value_range)
+
+
+def thumbnail(pixels: NDArray[np.uint8], side: int = THUMBNAIL_SIDE) -> bytes:
+    image = Image.fromarray(pixels)
     image.thumbnail((side * 3 // 2, side))
-    image.save(stream, "JPEG", quality=85)
+    return as_jpeg(image)
+
+
+def as_jpeg(image: Image.Image) -> bytes:
+    image.save(stream := io.BytesIO(), "JPEG", quality=85)
     return stream.getvalue()
 
 
 @contextmanager
-def _as_picture_error() -> Iterator[None]:
+def as_picture_error() -> Iterator[None]:
     try:
         yield
     except UnidentifiedImageError as error:
@@ -102,33 +126,37 @@ def _as_picture_error() -> Iterator[None]:
         raise PictureError(str(error) or type(error).__name__) from error
 
 
-def _open(picture: bytes | Image.Image) -> Image.Image:
-    if isinstance(picture, bytes):
-        is_heic = picture[4:11] in (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf") and b"avif" not in picture[:32]
+def open_picture(picture: bytes | IO[bytes] | Image.Image, max_pixels: float = MAX_PIXELS) -> Image.Image:
+    if not isinstance(picture, Image.Image):
+        stream = io.BytesIO(picture) if isinstance(picture, bytes) else picture
+        start = stream.read(32)
+        is_heic = start[4:11] in (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf") and b"avif" not in start
         if is_heic:
             with needs_extra("heic", "A HEIC picture"):
                 import pi_heif
             pi_heif.register_heif_opener()
-        picture = Image.open(io.BytesIO(picture), formats=["HEIF"] if is_heic else _FORMATS)
-    if picture.width * picture.height > MAX_PIXELS:
-        raise PictureError(f"it has more than {MAX_PIXELS:,} pixels")
+        picture = Image.open(stream, formats=["HEIF"] if is_heic else _FORMATS)
+    if picture.width * picture.height > max_pixels:
+        raise PictureError(f"it has more than {max_pixels:,} pixels")
     return picture
 
 
-def _turn(image: Image.Image) -> int | None:
+def turn_of(image: Image.Image, may_load: bool = True) -> int | None:
+    """A PNG is decoded in search of its EXIF, if it `may_load`."""
     with suppress(Exception):  # Damaged metadata does the pixels no harm.
-        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        exif = image.getexif() if may_load else Image.Image.getexif(image)
+        return _TURNS.get(exif.get(ExifTags.Base.Orientation, 1))
     return None
 
 
-def _deep_values(image: Image.Image, content: bytes | Image.Image) -> NDArray[Any] | None:
+def deep_values(image: Image.Image, content: bytes | Image.Image) -> NDArray[Any] | None:
     """The values of a picture that has more than 8 bits to each."""
     if image.mode.startswith("I") or image.mode == "F":
         return np.asarray(image)
     if image.format not in ("PNG", "TIFF", "PPM"):
         return None
     encoded = content if isinstance(content, bytes) else file_content(content)
-    if not encoded or not _has_deep_colours(_open(encoded)):
+    if not encoded or not _has_deep_colours(open_picture(encoded)):
         return None
     import cv2  # Of 16-bit colours, Pillow keeps the high byte alone.
 
@@ -149,7 +177,7 @@ def file_content(image: Any) -> bytes | None:
     return Path(image.filename).read_bytes() if os.path.isfile(image.filename) else None
 
 
-def _stretched(values: NDArray[Any], low: float, high: float) -> Image.Image:
+def stretched(values: NDArray[Any], low: float, high: float) -> Image.Image:
     greys = np.rint((np.nan_to_num(values.astype(np.float64), nan=low) - low) * (255 / (high - low))).clip(0, 255)
     return Image.fromarray(greys.astype(np.uint8)).convert("RGB")
 
@@ -163,13 +191,13 @@ def _clip(box: Box | None, width: int, height: int, banner: int) -> Box:
     return clipped
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these to white.
         values = np.asarray(image, dtype=np.float64)
         peak = 1.0 if image.mode == "F" else 65535.0
         if not (values.min() >= 0 and values.max() <= peak):
             raise PictureError(f"its values leave the range 0 to {peak:g}, so give its source a `value_range`")
-        return _stretched(values, 0, peak)
+        return stretched(values, 0, peak)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")

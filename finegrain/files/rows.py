@@ -1,6 +1,7 @@
 """Rows of arrays on disk, which are read only when they are asked for."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +10,28 @@ from numpy.typing import NDArray
 
 from finegrain.files.vectors import release
 
-_OPEN_SHARDS = 400
+_OPEN_SHARDS = 96
+"""In the whole process. Each takes a file handle, and macOS allows 256."""
+
+
+@lru_cache(maxsize=_OPEN_SHARDS)
+def _mapped(shard: Path, reader: object) -> NDArray[Any]:
+    """By `reader` too, since a damaged shard may have been written anew by the time of the next."""
+    return np.asarray(np.load(shard, mmap_mode="r"))
 
 
 class Rows:
     """Memory-mapped rows, in the order of the keys that they were fetched by."""
 
     def __init__(self, shards: list[Path], places: NDArray[np.int64]) -> None:
-        self._shards, self._places = shards, places
-        self._open: dict[int, NDArray[Any]] = {}
+        self._shards, self._places, self._reader = shards, places, object()
 
     def __len__(self) -> int:
         return len(self._places)
 
     def __getitem__(self, index: int) -> NDArray[Any]:
         shard, row = self._places[index]
-        if shard not in self._open:
-            if len(self._open) >= _OPEN_SHARDS:  # Each takes a file handle.
-                self._open.pop(next(iter(self._open)))
-            self._open[shard] = np.asarray(np.load(self._shards[shard], mmap_mode="r"))
-        return self._open[shard][row]
+        return _mapped(self._shards[shard], self._reader)[row].copy()  # A view would keep its shard open.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Rows, (self._shards, self._places)  # A loader's worker maps the files itself.

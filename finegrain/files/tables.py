@@ -1,6 +1,5 @@
 """Tables as people save them, read as text; and tables written so that text stays text."""
 
-import csv
 import io
 import json
 import re
@@ -14,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from finegrain.files.delimited import parse_delimited
 from finegrain.files.text import read_text
 from finegrain.files.workbooks import Lines, read_sheets
 from finegrain.runtime.atomic import atomic_path, write_text
@@ -138,21 +138,19 @@ def _text_lines(path: Path, column: str, encoding: str | None) -> tuple[Lines, s
     text = read_text(path, encoding)
     top = "\n".join(text[:200_000].splitlines()[: 2 * _HEADER_SEARCH_ROWS])
 
-    def parse(content: str, delimiter: str) -> Lines:
-        reader = csv.reader(io.StringIO(content, newline=""), delimiter=delimiter, skipinitialspace=True)
-        try:
-            stripped = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-        except csv.Error as error:
-            raise InputError(f"{path}:{reader.line_num}: {error}. Look for a quote that is not closed.") from error
-        return [(line, cells) for line, cells in stripped if any(cells)]
-
     def fit(delimiter: str) -> tuple[bool, int]:
-        lines = parse(top, delimiter)
+        lines = parse_delimited(top, delimiter, path)[0]
         header = _find_header(lines, column)
         return header is not None, len(lines[header or 0][1]) if lines else 0
 
     delimiter = max(",;\t|", key=fit)
-    return parse(text, delimiter), delimiter
+    lines, stray_quote = parse_delimited(text, delimiter, path)
+    if stray_quote:
+        raise InputError(
+            f"{path}:{stray_quote}: a quote opens here and runs over the next cells or rows. Remove it; or put the "
+            "whole cell in quotes, and double those inside it."
+        )
+    return lines, delimiter
 
 
 def _sheet_lines(path: Path, column: str) -> Lines:

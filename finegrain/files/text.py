@@ -1,6 +1,7 @@
 """Bytes to text, and the one spelling that a name is stored in."""
 
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 
 from charset_normalizer import from_bytes
@@ -44,3 +45,8 @@ def as_it_looks(name: str) -> str:
     """Equal for names that differ only in case, spaces, invisible characters, a final stop or Unicode form."""
     folded = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
     return "".join(letter for letter in folded if not letter.isspace() and unicodedata.category(letter) != "Cf")
+
+
+def comma_list(names: str | Sequence[str] | None) -> list[str]:
+    """A flag's value, as in `a, b`; or the list that a program passes for it."""
+    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names or []) if name.strip()]

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from finegrain.compute.devices import memory_format, sent_to
 from finegrain.files.rows import Rows
 
 if TYPE_CHECKING:  # albumentations is slow to import, and a detector needs none of it.
@@ -45,12 +46,12 @@ class Batch:
 
 def as_input(rows: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
     """Stored bytes or features as a model's input. Bytes cross to the device before they are widened."""
-    tensor = torch.as_tensor(rows).to(device, non_blocking=True)
+    tensor = sent_to(device, torch.as_tensor(rows))
     if tensor.dtype != torch.uint8:
         return tensor
     if device.type == "cpu":  # NumPy widens and divides in one pass over the memory.
         return torch.from_numpy(np.divide(tensor.numpy(), 255, dtype=np.float32)).permute(0, 3, 1, 2)
-    return tensor.permute(0, 3, 1, 2).float().div_(255)
+    return tensor.permute(0, 3, 1, 2).contiguous(memory_format=memory_format(device)).float().div_(255)
 
 
 def steps_per_epoch(images: int, batch_size: int) -> int:

@@ -13,9 +13,8 @@ from finegrain.files.pictures import Size
 from finegrain.files.rows import Rows
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.paths import cache_folder
-from finegrain.runtime.threads import in_threads
 from finegrain.sources.base import Source
-from finegrain.splits.manifest import read_picture
+from finegrain.splits.manifest import read_pictures
 
 
 def image_keys(images: pd.DataFrame, sources: Mapping[str, Source]) -> list[str]:
@@ -28,13 +27,16 @@ def stored_images(
     images: pd.DataFrame, sources: Mapping[str, Source], size: Size, draft: bool = True, framing: Framing = SQUEEZED
 ) -> Rows:
     """The pixels of manifest rows, as height x width x 3 bytes each."""
-    rows: list[Any] = list(images[["origin", "path", "box", "digest"]].itertuples())
+    # The boxes of a frame are put side by side, so that it is decoded once.
+    order = np.argsort(pd.factorize(images.digest)[0], kind="stable")
+    rows: list[Any] = list(images[["origin", "path", "box", "digest"]].iloc[order].itertuples())
 
     def compute(positions: list[int]) -> Iterator[NDArray[np.uint8]]:
-        return in_threads(lambda position: read_picture(rows[position], sources, size, draft, framing), positions)
+        return read_pictures((rows[position] for position in positions), sources, size, draft, framing)
 
     folder = cache_folder("images") / f"{size[0]}x{size[1]}-{'draft' if draft else 'exact'}{framing.name}"
-    return cached_rows(folder, image_keys(images, sources), (*size, 3), np.uint8, compute, "Decoding images")
+    keys = image_keys(images.iloc[order], sources)
+    return cached_rows(folder, keys, (*size, 3), np.uint8, compute, "Decoding images").subset(order.argsort())
 
 
 def centre_crop(pixels: NDArray[np.uint8], size: Size) -> NDArray[np.uint8]:

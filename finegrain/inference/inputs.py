@@ -39,7 +39,9 @@ class Inputs:
 
 
 def batch_size_for(size: Size, device: torch.device) -> int:
-    return max(1, min(256, _PIXELS_PER_BATCH.get(device.type, _PIXELS_PER_BATCH["cpu"]) // (size[0] * size[1])))
+    count = max(1, min(256, _PIXELS_PER_BATCH.get(device.type, _PIXELS_PER_BATCH["cpu"]) // (size[0] * size[1])))
+    cores = torch.get_num_threads() if device.type == "cpu" else 1
+    return -(-count // cores) * cores  # In int8 each core takes an image, and none should stand idle.
 
 
 def pixel_inputs(images: pd.DataFrame, sources: Mapping[str, Source], settings: BackboneSettings) -> Inputs:

@@ -7,6 +7,7 @@ from numpy.random import Generator
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
+from finegrain.compute.devices import sent_to
 from finegrain.config.lineage import Lineage, shared_depth
 from finegrain.images.batches import Batch
 from finegrain.methods.exposure import Term
@@ -38,7 +39,7 @@ class TernaryMixOE(MixOE):
         if self.pairs == "relatives":
             partners = nearest_relatives(batch.labels, model.classes, rng)
         else:
-            partners = torch.from_numpy(rng.permutation(len(batch.images))).to(batch.targets.device, non_blocking=True)
+            partners = sent_to(batch.targets.device, torch.from_numpy(rng.permutation(len(batch.images))))
         blend, kept = mix(self.mix, batch.images, batch.images[partners], rng.beta(self.alpha, self.alpha), rng)
         target = kept * batch.targets + (1 - kept) * batch.targets[partners]
         is_hybrid = (batch.labels != batch.labels[partners]).unsqueeze(1)
@@ -50,7 +51,7 @@ class TernaryMixOE(MixOE):
 def nearest_relatives(labels: Tensor, classes: Sequence[Lineage], rng: Generator) -> Tensor:
     """For each image, a random one among those of another class that share the most ancestors with it."""
     kinship = _kinship(tuple(classes), labels.device)[labels.unsqueeze(1), labels]
-    lots = torch.from_numpy(rng.uniform(0, 0.5, kinship.shape)).float().to(labels.device, non_blocking=True)
+    lots = sent_to(labels.device, torch.from_numpy(rng.uniform(0, 0.5, kinship.shape)).float())
     return (kinship + lots).argmax(dim=1)
 
 

@@ -3,7 +3,7 @@
 import difflib
 import errno
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 class InputError(ValueError):
@@ -55,6 +55,17 @@ def listed(names: Iterable[object], limit: int = 8) -> str:
     return ", ".join(quoted[:limit]) + more
 
 
+def install_command(extra: str) -> str:
+    """It names the extra's own packages. finegrain is not on PyPI, so its name would find nothing, or a stranger's."""
+    from importlib.metadata import PackageNotFoundError, requires
+
+    with suppress(PackageNotFoundError):
+        needs = (line.replace('"', "'").partition(";") for line in requires("finegrain") or [])
+        if packages := [f'"{package.strip()}"' for package, _, marker in needs if f"extra == '{extra}'" in marker]:
+            return f"pip install {' '.join(packages)}"
+    return f"pip install '.[{extra}]', in a checkout of finegrain"
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Turn a failed import of an optional dependency into the command that installs it."""
@@ -62,7 +73,7 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise InputError(
-            f"{purpose} needs '{error.name}', which is not installed. Run: pip install 'finegrain[{extra}]'"
+            f"{purpose} needs '{error.name}' from the extra '{extra}'. Run: {install_command(extra)}"
         ) from error
 
 

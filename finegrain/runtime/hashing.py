@@ -38,3 +38,8 @@ def file_digest(path: Path) -> str:
 def _file_digest(path: Path, stamp: str) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def picture_key(content_digest: str, box: object) -> str:
+    """What the review page knows a picture by. No spreadsheet takes it for a number."""
+    return f"k{digest(content_digest, box)[:15]}"

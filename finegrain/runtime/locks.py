@@ -1,12 +1,18 @@
-"""Keeping two processes from doing one piece of work at once. The system frees a killed process's locks."""
+"""Keeping two processes from doing one piece of work at once. The system frees a killed process's locks.
+
+Some clusters' file systems have no such locks. There a lock is a lease, which ends when its holder stops renewing it.
+"""
 
 import os
+import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
 from finegrain.runtime.errors import InputError
 from finegrain.runtime.hashing import digest
@@ -14,12 +20,13 @@ from finegrain.runtime.paths import cache_folder, cache_root
 from finegrain.runtime.progress import log
 
 GATE = "gate"
+LEASE_SECONDS = 30.0
 
 
 @contextmanager
 def locked(path: Path, wait: bool = True) -> Iterator[bool]:
     """Yields whether this process now has `path` to itself, which it does if it may `wait`."""
-    lock = FileLock(_lock_folder() / digest(str(path.resolve())))
+    lock = _lock(_lock_folder() / digest(str(path.resolve())))
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -36,7 +43,7 @@ def locked(path: Path, wait: bool = True) -> Iterator[bool]:
 def using_cache() -> Iterator[None]:
     """Held for the length of a command, so that nobody clears the cache under it."""
     with _gate():
-        mark = FileLock(cache_folder("locks") / f"user-{uuid.uuid4().hex}")
+        mark = _lock(cache_folder("locks") / f"user-{uuid.uuid4().hex}")
         mark.acquire()
     try:
         yield
@@ -52,7 +59,7 @@ def cache_to_itself() -> Iterator[None]:
     with _gate():
         for mark in cache_folder("locks").glob("user-*"):
             try:
-                with FileLock(mark, blocking=False):
+                with _lock(mark).acquire(timeout=0 if _has_locks(mark.parent) else 1.5 * LEASE_SECONDS):
                     continue
             except Timeout:
                 raise InputError(
@@ -62,8 +69,28 @@ def cache_to_itself() -> Iterator[None]:
         yield
 
 
-def _gate() -> FileLock:
-    return FileLock(_lock_folder() / GATE)
+def _gate() -> BaseFileLock:
+    return _lock(_lock_folder() / GATE)
+
+
+def _lock(path: Path) -> BaseFileLock:
+    if _has_locks(path.parent):
+        return FileLock(path)
+    return SoftFileLease(path.with_suffix(".lease"), lease_duration=LEASE_SECONDS)
+
+
+@cache
+def _has_locks(folder: Path) -> bool:
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    with tempfile.TemporaryFile(dir=folder) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+    return True
 
 
 def _lock_folder() -> Path:

@@ -17,17 +17,25 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def in_threads(work: Callable[[T], R], items: Iterable[T], ahead: int = 256) -> Iterator[R]:
-    """`map`, which works `ahead` of its reader: the next pictures are decoded while a model runs."""
-    pending: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(min(32, usable_cores()))
+def in_threads(
+    work: Callable[[T], R], items: Iterable[T], ahead: int = 256, weight: Callable[[T], int] = lambda _: 1
+) -> Iterator[R]:
+    """`map`, which works `ahead` of its reader: the next pictures are decoded while a model runs.
+
+    An item may count for several, as a frame does for its boxes.
+    """
+    pending: deque[tuple[Future[R], int]] = deque()
+    pool, load = ThreadPoolExecutor(min(32, usable_cores())), 0
     try:
         for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) >= ahead:
-                yield pending.popleft().result()
+            pending.append((pool.submit(work, item), weight(item)))
+            load += pending[-1][1]
+            while load >= ahead and len(pending) > 1:
+                future, done = pending.popleft()
+                load -= done
+                yield future.result()
         while pending:
-            yield pending.popleft().result()
+            yield pending.popleft()[0].result()
     finally:
         pool.shutdown(cancel_futures=True)
 

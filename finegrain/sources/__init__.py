@@ -6,6 +6,8 @@ from pydantic import BeforeValidator, SerializeAsAny
 
 from finegrain.config.registry import Registry
 from finegrain.sources.base import Source
+from finegrain.sources.boxes import Boxes
+from finegrain.sources.camtrap_dp import CamtrapDP
 from finegrain.sources.celeba import CelebA
 from finegrain.sources.cub import Cub
 from finegrain.sources.embeddings import Embeddings
@@ -21,6 +23,8 @@ from finegrain.sources.table import LabelTable
 SOURCES = Registry[Source](
     "source",
     "kind",
+    Boxes,
+    CamtrapDP,
     CelebA,
     Cub,
     Embeddings,

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from finegrain.boxes.box import ORIENTED
+from finegrain.boxes.table import box_columns
 from finegrain.files.finding import SUFFIXES, PictureIndex
 from finegrain.files.tables import Table, column_key, find_table, read_list, read_table
 from finegrain.runtime.errors import InputError, listed
 from finegrain.runtime.progress import log
 from finegrain.sources.base import PARTITION_NAMES
-from finegrain.sources.table import CORNERS, PATH_AND_LABEL
+from finegrain.sources.table import EXTENT, PATH_AND_LABEL
 
 _RANKS = [
     "kingdom", "phylum", "class", "order", "superfamily", "make", "maker", "manufacturer", "brand", "family",
@@ -25,12 +27,11 @@ _CIRCUMSTANCES = re.compile(
     r"|hospital|rank$|status|quality|basis|method|width|height|count$|fold|url|latitude|longitude|format|^[xy](min|max)?$"
 )
 _GROUPS = (
-    "group", "groupid", "patient", "patientid", "subjectid", "individual", "individualid", "burst", "burstid",
-    "sequence", "sequenceid", "seqid", "event", "eventid", "lesion", "lesionid", "specimen", "specimenid",
+    "objectgroup", "group", "groupid", "patient", "patientid", "subjectid", "individual", "individualid", "burst",
+    "burstid", "sequence", "sequenceid", "seqid", "event", "eventid", "lesion", "lesionid", "specimen", "specimenid",
     "observationid", "observationuuid", "occurrenceid", "gbifid", "trackid", "videoid", "scene", "sceneid",
 )  # fmt: skip
 _PATHS = re.compile(r"path|file|image|img|photo|picture|url|^id$|id$")
-_BOXES = (CORNERS, ("x1", "y1", "x2", "y2"), ("left", "top", "right", "bottom"))
 
 Columns = dict[str, list[str]]
 
@@ -62,13 +63,14 @@ def guess_columns(file: Path, levels: Sequence[str], only_last: bool = False, gr
             "split" not in roles and {v.casefold() for v in values} <= PARTITION_NAMES.keys()
         ):
             roles["split"] = name
-    by_word = {_word(name).removeprefix("bbox"): name for name in cells}
-    for box in (box for box in _BOXES if by_word.keys() >= set(box)):
-        roles |= {role: by_word[word] for role, word in zip(CORNERS, box, strict=True)}
+    by_word = {_word(name): name for name in cells}
+    roles |= box_columns(cells)
     group_level = None if levels or column_key(group or "") == "group" else _group_as_level(cells, roles["path"])
     repeating = (by_word[word] for word in _GROUPS if word in by_word and by_word[word] not in (*levels, group_level))
     likely = (
-        name for name in repeating if column_key(name) == "group" or 10 <= len(set(cells[name])) < len(cells[name])
+        name
+        for name in repeating
+        if _word(name) in ("objectgroup", "group") or 10 <= len(set(cells[name])) < len(cells[name])
     )
     if group := group or next(likely, None):
         table.require(group)
@@ -87,7 +89,9 @@ def guess_columns(file: Path, levels: Sequence[str], only_last: bool = False, gr
         raise InputError(
             f"{file}: none of {listed(table.header)} looks like a label. Name the label columns with --levels."
         )
-    return Guess({role: name for role, name in roles.items() if column_key(name) != role}, chains[0], chains[1:4])
+    # A source takes `width` or `x4` for a part of a box only where it is told to.
+    columns = {role: name for role, name in roles.items() if column_key(name) != role or role in (*EXTENT, *ORIENTED)}
+    return Guess(columns, chains[0], chains[1:4])
 
 
 def announced(guess: Guess) -> Guess:

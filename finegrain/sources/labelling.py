@@ -1,12 +1,15 @@
 """A folder or a table that a person has labelled, as `fit` and `add` read it. It may mark pictures as irrelevant."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from finegrain.config.lineage import Lineage
 from finegrain.files.finding import PictureIndex
+from finegrain.files.pictures import Box
 from finegrain.files.tables import Table, column_key, unguarded
+from finegrain.runtime.hashing import digest_bytes, picture_key
 from finegrain.sources.base import Record
 from finegrain.sources.folder import Folder
 from finegrain.sources.table import Cells, LabelTable, RowError
@@ -20,7 +23,7 @@ class LabelledFolder(Folder):
     """Its records have the folders that they lie in, however many."""
 
     def labelled(self) -> list[Record]:
-        return [_marked(record) if _is_irrelevant(record.lineage[:1]) else record for record in self.records([])]
+        return [_marked(record) if is_irrelevant(record.lineage[:1]) else record for record in self.records([])]
 
 
 class LabelledTable(LabelTable):
@@ -40,7 +43,7 @@ class LabelledTable(LabelTable):
         record, mark = super()._record(table, row, lineage, "train"), row.get(IRRELEVANT, "")
         if mark.casefold() not in (*_YES, *_NO):
             raise RowError(f"{IRRELEVANT} is '{mark}'. Write yes or no, or leave it empty.")
-        is_named_so = _is_irrelevant(tuple(filter(None, lineage)))
+        is_named_so = is_irrelevant(tuple(filter(None, lineage)))
         return _marked(record) if mark.casefold() in _YES or is_named_so else record
 
     def _located(self, record: Record, row: int, index: PictureIndex) -> Record:
@@ -55,9 +58,30 @@ class LabelledTable(LabelTable):
         )
 
 
-def _is_irrelevant(names: Lineage) -> bool:
+def is_irrelevant(names: Lineage) -> bool:
     return [name.strip().casefold() for name in names] == [IRRELEVANT]
 
 
 def _marked(record: Record) -> Record:
     return record._replace(lineage=(), dropped=IRRELEVANT)
+
+
+class ReviewedTable(LabelledTable):
+    """Labels for a detector that exists. The review page's paths start from its folder, which may have moved."""
+
+    def _oriented(self, box: Box) -> Box:
+        return box
+
+    def _record(self, table: Table, row: Cells, lineage: Lineage, partition: str) -> Record:
+        record = super()._record(table, row, lineage, partition)
+        if "page_folder" not in row:
+            return record
+        folders = filter(None, (row["page_folder"], str(self.root), row.get("first_folder")))
+        files = [Path(os.path.normpath(Path(folder).absolute() / record.path)) for folder in folders]
+        present = [file for file in dict.fromkeys(files) if os.path.isfile(file)]
+        if len(present) > 1:
+            key = row.get("picture")
+            present = [file for file in present if picture_key(digest_bytes(file.read_bytes()), record.box) == key]
+        if not present:
+            raise RowError(f"there is no picture '{record.path}'. Put this table into the review page's folder.")
+        return record._replace(path=str(present[0]))

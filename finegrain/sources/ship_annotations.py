@@ -5,10 +5,11 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element
 
-from defusedxml import ElementTree
-
+from finegrain.boxes.box import ORIENTED
+from finegrain.boxes.table import CORNERS
+from finegrain.boxes.voc import read_xml
 from finegrain.config.lineage import Lineage
 from finegrain.files.finding import SUFFIXES
 from finegrain.files.pictures import Box
@@ -28,26 +29,25 @@ Scenes = dict[str, list[Ship]]
 """The ships in each image file."""
 
 
-def voc_scenes(listing: Path, annotations: Path, faults: Faults) -> Scenes:
+def voc_scenes(listing: Path, annotations: Path, oriented: bool, faults: Faults) -> Scenes:
     scenes: Scenes = {}
     for line in filter(None, map(str.strip, read_text(listing).splitlines())):
         file = Path(line if Path(line).suffix.lower() in SUFFIXES else f"{line}.bmp")
         xml = annotations / f"{file.stem}.xml"
         with faults.collect():
-            scenes[file.name] = list(_voc_ships(xml)) if xml.is_file() else []
+            scenes[file.name] = list(_voc_ships(xml, oriented)) if xml.is_file() else []
     return scenes
 
 
-def _voc_ships(xml: Path) -> Iterator[Ship]:
-    try:
-        objects = ElementTree.parse(xml).findall("object")
-    except (ParseError, ValueError, LookupError) as error:
-        raise InputError(f"{xml}: not plain, valid XML ({error}). Restore the official file.") from error
-    for number, element in enumerate(objects, start=1):
+def _voc_ships(xml: Path, oriented: bool) -> Iterator[Ship]:
+    for number, element in enumerate(read_xml(xml).findall("object"), start=1):
         place = f"{xml}: object {number}"
         lineage = tuple(_voc_name(element, depth, place) for depth in range(3))
-        corners = (_voc_number(element, f"bndbox/{corner}", place) for corner in ("xmin", "ymin", "xmax", "ymax"))
-        yield Ship(lineage, pixel_box(*corners), place)
+        if oriented:  # The polygon, since some of the `rotated_box` angles are wrong.
+            box = tuple(round(_voc_number(element, f"polygon/{tag}", place)) for tag in ORIENTED)
+        else:
+            box = pixel_box(*(_voc_number(element, f"bndbox/{tag}", place) for tag in CORNERS))
+        yield Ship(lineage, box, place)
 
 
 def _voc_name(element: Element, depth: int, place: str) -> str:

@@ -6,7 +6,8 @@ from pathlib import Path
 from finegrain.config.lineage import Lineage
 from finegrain.runtime.errors import Faults, InputError
 from finegrain.runtime.progress import log
-from finegrain.sources.base import FileSource, Record, pick_levels
+from finegrain.sources.base import Record, pick_levels
+from finegrain.sources.frames import FrameSource
 from finegrain.sources.ship_annotations import Scenes, Ship, coco_scenes, voc_scenes
 from finegrain.sources.ship_tree import TYPES
 
@@ -15,7 +16,7 @@ _COCO = "ShipRSImageNet_bbox_train_level_3.json"
 _PARTITIONS = {"train": "train", "val": "test"}
 
 
-class ShipRSImageNet(FileSource):
+class ShipRSImageNet(FrameSource):
     kind: str = "ship_rs_imagenet"
     root: Path = Path("ShipRSImageNet_V1")
 
@@ -40,10 +41,15 @@ class ShipRSImageNet(FileSource):
         lists, coco = self.find("VOC_Format/ImageSets", "ImageSets"), self.find(f"COCO_Format/{_COCO}", _COCO)
         if lists and (annotations := next(lists.parent.glob("[Aa]nnotations"), None)):
             faults = Faults()
-            found = {ours: voc_scenes(lists / f"{name}.txt", annotations, faults) for name, ours in _PARTITIONS.items()}
+            found = {
+                ours: voc_scenes(lists / f"{name}.txt", annotations, self.cropping.turn, faults)
+                for name, ours in _PARTITIONS.items()
+            }
             faults.raise_any()
             return lists.parent / "JPEGImages", found
         if coco and (images := self.find("VOC_Format/JPEGImages", "JPEGImages", "images")):
+            if self.cropping.turn:
+                raise InputError(f"{self.root}: `turn` needs the oriented boxes of VOC_Format. Add that folder.")
             return images, {ours: coco_scenes(coco.parent, name) for name, ours in _PARTITIONS.items()}
         raise self.absent(
             "VOC_Format/JPEGImages/*.bmp, with VOC_Format/{Annotations/*.xml, ImageSets/{train,val}.txt} or "

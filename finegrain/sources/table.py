@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import field_validator
 
+from finegrain.boxes.box import ORIENTED, enclosing
+from finegrain.boxes.table import CORNERS
 from finegrain.config.lineage import Lineage
 from finegrain.config.settings import Encoding
 from finegrain.files.finding import PictureIndex
@@ -17,13 +19,13 @@ from finegrain.files.tables import Table, column_key, find_table, read_list, rea
 from finegrain.files.text import clean_name
 from finegrain.runtime.errors import Faults, InputError, listed, suggest
 from finegrain.sources.base import PARTITION_NAMES, FileSource, Record, pixel_box
+from finegrain.sources.camtrap_dp import package_in
 from finegrain.sources.units import unit_columns
 
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
 EXTENT = ("x", "y", "width", "height")
 PATH_AND_LABEL = r"([^,;]+?)\s+(-?\d+)"
 """A line of a list with no header, as OpenOOD's are."""
-_ROLES = ("path", "id", "split", "group", "box", "label", "lineage", *CORNERS, *EXTENT)
+_ROLES = ("path", "id", "split", "group", "box", "label", "lineage", *CORNERS, *EXTENT, *ORIENTED)
 _CLASS_IDS = ("label", "class_id", "label_id", "category_id", "id")
 _FAILED_FORMULAS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"}
 _HAS = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["0", "-1", "false", "no"], False)
@@ -132,9 +134,11 @@ class LabelTable(FileSource):
         return found
 
     def _check_columns(self, table: Table) -> None:
+        if self.classes and not table.has(self.columns.get("group", "mediaID")) and package_in(table.path):
+            raise InputError(f"{table.path}: this is Camtrap DP. Write `source: {{kind: camtrap_dp, root: ...}}`.")
         for role in self.columns.keys() & {"split", "group", "lineage", *CORNERS, *EXTENT}:
             table.require(self.columns[role])
-        is_partial = 0 < sum(table.has(self._header(role)) for role in CORNERS) < 4
+        is_partial = "width" not in self.columns and 0 < sum(table.has(self._header(role)) for role in CORNERS) < 4
         if is_partial or 0 < len(self.columns.keys() & EXTENT) < 4:
             raise InputError(
                 f"{table.path}: a box needs all of {', '.join(CORNERS if is_partial else EXTENT)}. Add the rest."
@@ -225,16 +229,23 @@ class LabelTable(FileSource):
         return record._replace(id=clean_name(written), path=path)
 
     def _box(self, table: Table, row: Cells) -> Box | None:
-        roles = EXTENT if "width" in self.columns else CORNERS
+        is_oriented = "x4" in self.columns and row.get(column_key(self.columns["x4"]))
+        roles = ORIENTED if is_oriented else EXTENT if "width" in self.columns else CORNERS
         if not any(cells := [row.get(column_key(self._header(role)), "") for role in roles]):
             return None
         numbers = [number for cell in cells if (number := table.number(cell)) is not None and abs(number) < 1e9]
-        if len(numbers) < 4 or max(numbers) <= 1:
+        if len(numbers) < len(roles) or max(numbers) <= 1:
             raise RowError(
                 f"the box is {cells}. Give four numbers in pixels with no thousands separator, or leave all four empty."
             )
+        if is_oriented:
+            return self._oriented(tuple(map(round, numbers)))
         left, top, right, bottom = numbers
         return pixel_box(left, top, *((left + right, top + bottom) if roles is EXTENT else (right, bottom)))
+
+    def _oriented(self, box: Box) -> Box:
+        """Only a `boxes` source turns its boxes."""
+        return enclosing(box)
 
 
 class RowError(Exception):

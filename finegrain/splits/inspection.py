@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, groupby
 from typing import Any, Literal
 
 import numpy as np
@@ -9,13 +11,16 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from finegrain.files.array_cache import cached_rows
-from finegrain.files.pictures import Box, PictureError, decode, used_range
+from finegrain.files.frames import opened_frame
+from finegrain.files.pages import warn_of_further_pages
+from finegrain.files.pictures import MAX_PIXELS, Box, PictureError, decode, used_range
 from finegrain.runtime.errors import Faults
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.paths import cache_folder
 from finegrain.runtime.progress import log
 from finegrain.runtime.threads import in_threads
-from finegrain.sources.base import Record, Source
+from finegrain.sources.base import FileSource, Record, Source
+from finegrain.sources.frames import FrameSource
 
 THUMBNAIL = 16
 _FAULTS_SHOWN = 20
@@ -62,12 +67,18 @@ def inspect(
                 keys[index] = digest(source.stamp(record.path), record.box, source.banner, source.value_range)
             except (OSError, ValueError):
                 problems["missing"][index] = "the image is missing"
-    present = list(keys)
+    if isinstance(source, FileSource):
+        warn_of_further_pages(source.locate(records[index].path) for index in keys)
+    present = sorted(keys, key=lambda index: records[index].path) if isinstance(source, FrameSource) else list(keys)
 
     def compute(positions: list[int]) -> Iterator[NDArray[Any]]:
-        return in_threads(lambda position: _print(source, records[present[position]]), positions)
+        wanted = (records[present[position]] for position in positions)
+        if not isinstance(source, FrameSource):
+            return in_threads(partial(_print, source), wanted)
+        frames = (list(run) for _, run in groupby(wanted, lambda record: record.path))
+        return chain.from_iterable(in_threads(partial(_frame_prints, source), frames))
 
-    rows = cached_rows(cache_folder("prints"), list(keys.values()), (), _PRINT, compute, "Checking images")
+    rows = cached_rows(cache_folder("prints"), [keys[i] for i in present], (), _PRINT, compute, "Checking images")
     prints = np.zeros(len(records), _PRINT)
     for position, index in enumerate(present):
         prints[index] = rows[position]
@@ -116,6 +127,27 @@ def _print(source: Source, record: Record) -> NDArray[Any]:
     except (PictureError, OSError) as error:
         result["problem"] = (str(error) or type(error).__name__).encode(errors="replace")
     return result
+
+
+def _frame_prints(source: FrameSource, records: Sequence[Record]) -> NDArray[Any]:
+    """Of the boxes of one frame."""
+    results = np.zeros(len(records), _PRINT)
+    try:
+        content = source.read(records[0].path)
+        results["digest"] = source.digest(records[0].path, content)
+        with opened_frame(content, source.banner, source.value_range) as frame:
+            results["views"] = _thumbnail(np.asarray(frame.reduced(4 * THUMBNAIL)))
+            if frame.width * frame.height <= MAX_PIXELS:
+                results["range"] = used_range(content) or 0
+            for result, record in zip(results, records, strict=True):
+                try:
+                    crop = source.cropping.cut(frame, record.box or (0, 0, frame.width, frame.height))
+                    result["views"][1] = _thumbnail(decode(crop, (16 * THUMBNAIL,) * 2))
+                except PictureError as error:
+                    result["problem"] = str(error).encode(errors="replace")
+    except (PictureError, OSError) as error:
+        results["problem"] = (str(error) or type(error).__name__).encode(errors="replace")
+    return results
 
 
 def _thumbnail(picture: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
+from typing import Any
 
 import pandas as pd
 
@@ -13,10 +14,13 @@ from finegrain.runtime.hashing import digest
 from finegrain.runtime.paths import PathLike, find_yaml, shipped
 from finegrain.runtime.progress import log
 from finegrain.sources.base import Record, Source
+from finegrain.sources.boxes import Boxes
+from finegrain.sources.camtrap_dp import CamtrapDP, package_in
 from finegrain.sources.folder import Folder, folder_levels
+from finegrain.sources.frames import FrameSource
 from finegrain.sources.groups import groups_of
 from finegrain.sources.guessing import announced, guess_columns
-from finegrain.sources.labelling import IRRELEVANT, LabelledFolder, LabelledTable
+from finegrain.sources.labelling import IRRELEVANT, LabelledFolder, LabelledTable, is_irrelevant
 from finegrain.sources.table import LabelTable
 from finegrain.sources.units import exif_days
 from finegrain.splits.duplicates import copy_numbers
@@ -59,8 +63,17 @@ class LabelledPictures:
         return replace(self, sources=self.sources | {origin: source}, table=joined.fillna(units))
 
 
-def level_names(levels: str | Sequence[str] | None) -> list[str]:
-    return [name.strip() for name in (levels.split(",") if isinstance(levels, str) else levels or []) if name.strip()]
+def read_labelled_boxes(source: Boxes, levels: Sequence[str], group: str | None) -> LabelledPictures:
+    """`group` is `folder`, or a pattern in the frames' names. Without it, each frame or sequence is one."""
+    source, levels = source.with_levels(levels)
+    records, at = source.records(levels), str(source.root / source.boxes)
+    irrelevant: dict[str, Any] = {"lineage": (), "dropped": IRRELEVANT}
+    records = [r._replace(**irrelevant) if is_irrelevant(r.lineage[-1:]) and not r.dropped else r for r in records]
+    records = _with_whole_lineages(records, levels, at)
+    records = _grouped(source, records, group, at) if group else records
+    return labelled_pictures(
+        source, records, levels, at, source.skips("broken"), source.sites(levels), source.root.name, group
+    )
 
 
 def read_labelled(
@@ -70,6 +83,9 @@ def read_labelled(
     path = Path(given).expanduser()
     if path.suffix.lower() in (".yaml", ".yml") or (not path.exists() and str(given) in shipped("hierarchies")):
         source, records, levels = _of_hierarchy(find_yaml(given, "hierarchies"), levels, group, data)
+    elif package := package_in(path):
+        source, levels = CamtrapDP(root=package.resolve()), levels or CamtrapDP.levels
+        records = _with_whole_lineages(source.records(levels), levels, str(given))
     elif path.exists():
         source, records, levels = _of_folder(path, levels) if path.is_dir() else _of_table(path, levels, group)
         records = _with_whole_lineages(records, levels, str(given))
@@ -77,15 +93,19 @@ def read_labelled(
         raise InputError(f"{given}: there is no such folder, table or hierarchy. Check the path.")
     pattern = source.dump().get("group_pattern")
     if group and not isinstance(source, LabelTable):
-        pattern, names = group, groups_of([PurePath(source.locate(record.path)) for record in records], group)
-        if not any(names):
-            raise InputError(
-                f"--group {group}: {given} has no columns, and no file's name holds this pattern. Write `folder`, or "
-                r"a pattern such as '(burst\d+)_'."
-            )
-        records = [record._replace(group=name) for record, name in zip(records, names, strict=True)]
+        pattern, records = group, _grouped(source, records, group, str(given))
     units = source.units(levels) if isinstance(source, LabelTable) else {}
     return labelled_pictures(source, records, levels, str(given), skip_broken, units, path.resolve().stem, pattern)
+
+
+def _grouped(source: Source, records: Sequence[Record], pattern: str, at: str) -> list[Record]:
+    names = groups_of([PurePath(source.locate(record.path)) for record in records], pattern)
+    if not any(names):
+        raise InputError(
+            f"--group {pattern}: {at} has no columns, and no file's name holds this pattern. Write `folder`, or "
+            r"a pattern such as '(burst\d+)_'."
+        )
+    return [record._replace(group=name or record.group) for record, name in zip(records, names, strict=True)]
 
 
 def labelled_pictures(
@@ -106,7 +126,12 @@ def labelled_pictures(
     if len(classes := {record.lineage for record in usable} - {()}) < 2:
         raise InputError(f"{at}: the labels name {len(classes)} class(es), and a detector needs two. Add more classes.")
     source, table = inspected(source, usable, at, skip_broken, units)
-    if not units and not source.has_vectors and (days := exif_days(source, table.path.tolist())):
+    if (
+        not units
+        and not source.has_vectors
+        and not isinstance(source, FrameSource)
+        and (days := exif_days(source, table.path.tolist()))
+    ):
         table[f"{UNIT}day"] = days
     return LabelledPictures({"": source}, table, list(levels), name, group_pattern)
 

@@ -1,8 +1,9 @@
 """A finished split: its table, its identity, and its folder."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +22,9 @@ from finegrain.files.yaml import read_document, write_document
 from finegrain.runtime.atomic import atomic_path
 from finegrain.runtime.errors import Faults, InputError
 from finegrain.runtime.hashing import digest
+from finegrain.runtime.threads import in_threads
 from finegrain.sources.base import Source
+from finegrain.sources.frames import FrameSource
 from finegrain.splits.hierarchy import Hierarchy
 
 
@@ -52,6 +55,28 @@ def read_picture(
         return decode(Image.fromarray(source.pixels(content, None, row.box, draft)), size, framing=framing)
 
     return read_content(row, sources, pixels)
+
+
+def read_pictures(
+    rows: Iterable[Any], sources: Mapping[str, Source], size: Size, draft: bool, framing: Framing
+) -> Iterator[NDArray[np.uint8]]:
+    """Of many rows, on all cores. Boxes of one frame that follow each other share one decoding of it."""
+
+    def read(run: list[Any]) -> list[NDArray[np.uint8]]:
+        source = sources[run[0].origin]
+        if not isinstance(source, FrameSource) or not all(row.box for row in run):
+            return [read_picture(row, sources, size, draft, framing) for row in run]
+
+        def crops(content: bytes) -> list[Any]:
+            found = source.crops(content, [row.box for row in run], partial(decode, size=size, framing=framing))
+            if errors := [crop for crop in found if isinstance(crop, PictureError)]:
+                raise errors[0]
+            return found
+
+        return read_content(run[0], sources, crops)
+
+    runs = [list(run) for _, run in groupby(rows, lambda row: (row.origin, row.path))]
+    return chain.from_iterable(in_threads(read, runs, weight=len))
 
 
 def numbered_groups(names: pd.Series) -> NDArray[np.intp]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from finegrain.adaptation.search import Choice, choose_backbone, choose_score
 from finegrain.config.lineage import Lineage
-from finegrain.detector.embedder import Embedder, Reader
+from finegrain.detector.embedder import Embedder
 from finegrain.detector.fitting.blanks import blank_pictures
 from finegrain.detector.fitting.estimate import TrialReader
 from finegrain.detector.fitting.examples import BLANK, CHOOSER, Examples
@@ -19,6 +19,7 @@ from finegrain.detector.fitting.options import FitOptions
 from finegrain.detector.fitting.out_of_fold import Judged, judge
 from finegrain.detector.fitting.thorough import Tuned, tune
 from finegrain.detector.info import DetectorInfo, Event
+from finegrain.detector.reader import Reader
 from finegrain.detector.settings import DetectorSettings
 from finegrain.detector.storage.bundle import Bundle
 from finegrain.detector.storage.thumbnails import Thumbnails
@@ -35,6 +36,7 @@ from finegrain.runtime.plugins import plugins_of
 from finegrain.runtime.progress import log
 from finegrain.scores.base import Score
 from finegrain.scores.fit_data import FitData
+from finegrain.sources.frames import cropping_of
 from finegrain.splits.labelled import UNIT, LabelledPictures
 from finegrain.splits.manifest import read_picture
 
@@ -74,7 +76,7 @@ def fit_pictures(pictures: LabelledPictures, options: FitOptions, choice: Choice
         pictures = pictures.with_irrelevant(BLANK, blank_pictures())
     trunk = tuned.trunk or frozen_backbone(model)
     examples = _examples(trunk, pictures, choice.choosers if choice else [])
-    reader = Reader(model, source.banner, source.value_range)
+    reader = Reader(model, source.banner, source.value_range, cropping_of(source))
     embedder = Embedder(Classifier(trunk, len(examples.classes)), reader, learnt_from=tuned.learnt_from)
     if choice:
         embedder, info = _with_best_score(embedder, examples, info, choice, tuned, options)

@@ -8,10 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from finegrain.boxes.cropping import Cropping
 from finegrain.compute.tensor_files import load_tensors, save_tensors, under
-from finegrain.detector.embedder import Embedder, Reader
+from finegrain.detector.embedder import Embedder
 from finegrain.detector.fitting.examples import Examples
 from finegrain.detector.info import DetectorInfo
+from finegrain.detector.reader import Reader
 from finegrain.detector.rule.ancestors import load_ancestors
 from finegrain.detector.rule.calibration import Calibration
 from finegrain.detector.rule.rule import Rule
@@ -82,6 +84,7 @@ class Bundle:
             "has_examples": bool(self.examples),
             "banner": reader.banner,
             "value_range": reader.value_range,
+            "cropping": reader.cropping.dump(),
             **scores,
             "classes": rule.classes,
             "files": {path.name: file_digest(path) for path in sorted(folder.glob("*.safetensors"))},
@@ -97,7 +100,8 @@ class Bundle:
         try:
             stored = migrated_info(stored, tensors)
             model, method = ModelSettings.model_validate(stored["model"]), METHODS.parse(stored["method"])
-            reader = Reader(model, int(stored["banner"]), stored.get("value_range") and tuple(stored["value_range"]))
+            value_range = stored.get("value_range") and tuple(stored["value_range"])
+            reader = Reader(model, int(stored["banner"]), value_range, Cropping(**stored.get("cropping", {})))
             rule = _rule(folder, stored, tensors)
             settings = stored["settings"] | {"novel": rule.novel.score, "foreign": rule.foreign.score}
             given = {key: value for key, value in stored.items() if key in DetectorInfo.model_fields}

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from finegrain.compute.graphs import onnx_model, onnx_session
-from finegrain.detector.embedder import Reader
+from finegrain.detector.reader import Reader
 from finegrain.detector.storage.bundle import GRAPHS, Bundle
 from finegrain.files.framing import SQUEEZED
 from finegrain.models.backbones.int8 import HAS_GRAPH, quantised

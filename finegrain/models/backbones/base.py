@@ -7,11 +7,13 @@ import torch
 from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
+from finegrain.compute.devices import memory_format
 from finegrain.compute.tensor_files import tensors_digest
 from finegrain.models.backbones import engines, huggingface
 from finegrain.models.backbones.engines import Engine
 from finegrain.models.backbones.int8 import int8_engine
 from finegrain.models.backbones.readouts import Readouts
+from finegrain.models.backbones.repositories import DESCRIPTION
 from finegrain.models.backbones.settings import VIEW_COUNTS, BackboneSettings
 from finegrain.models.backbones.stems import Stem
 from finegrain.runtime.errors import InputError, suggest
@@ -33,8 +35,8 @@ class Normalise(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         # With the channels last, torch is three times as fast on a whole row of values as on three.
-        row = (1, 3, 1, images.shape[-1])
-        mean, std = (part.expand(row).contiguous(memory_format=torch.channels_last) for part in (self.mean, self.std))
+        row, layout = (1, 3, 1, images.shape[-1]), memory_format(images.device)
+        mean, std = (part.expand(row).contiguous(memory_format=layout) for part in (self.mean, self.std))
         return (images - mean).div_(std)
 
 
@@ -129,7 +131,8 @@ class Backbone(nn.Module):
         return self
 
     def architecture(self) -> dict[str, Any]:
-        return self.net.config if isinstance(self.net, huggingface.Transformer) else {}
+        """What builds it again with no hub, where its name alone would not."""
+        return self.net.config if isinstance(self.net, huggingface.Transformer) else getattr(self.net, DESCRIPTION, {})
 
     def digest(self) -> str:
         """Of all that the frozen part's output depends on."""

@@ -1,8 +1,9 @@
 """Making a backbone from its name."""
 
+import re
 from typing import Any
 
-from finegrain.models.backbones import huggingface
+from finegrain.models.backbones import huggingface, repositories
 from finegrain.models.backbones.base import Backbone, Normalise
 from finegrain.models.backbones.blocks import cut
 from finegrain.models.backbones.given import Given
@@ -34,15 +35,14 @@ def _build_one(settings: BackboneSettings, stored: dict[str, Any] | None) -> Bac
             net = huggingface.from_config(stored)
         elif name.startswith("hf:"):
             net, statistics = huggingface.from_hub(name.removeprefix("hf:"), pretrained, settings.image_size)
+        elif name.startswith(repositories.PREFIXES):
+            net, statistics = repositories.from_repository(name, pretrained, settings.image_size, stored)
         else:
             net, statistics = from_timm(name.removeprefix("timm/"), pretrained, settings)
     except InputError:
         raise
     except Exception as error:  # The hub's clients and the model libraries raise many kinds.
-        raise InputError(
-            f"the backbone '{name}' cannot be loaded ({_first_line(error)}). Check its name and the network, "
-            "or set model.pretrained to false."
-        ) from error
+        raise InputError(f"the backbone '{name}' cannot be loaded ({_first_line(error)}). {_fix(error)}") from error
     if settings.depth:
         cut(net, settings.depth, name)
     if stored is not None and isinstance(net, huggingface.Transformer) and settings.freeze not in (None, "none", "all"):
@@ -62,3 +62,11 @@ def _build_one(settings: BackboneSettings, stored: dict[str, Any] | None) -> Bac
 
 def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+
+
+def _fix(error: Exception) -> str:
+    text = str(error)
+    if "gated" not in text.lower() and "authorized list" not in text:
+        return "Check its name and the network, or set model.pretrained to false."
+    pages = [address.rstrip(".,").partition("/resolve/")[0] for address in re.findall(r"https?://\S+", text)]
+    return f"It is gated: ask for access at {pages[-1] if pages else 'its page'}, and set $HF_TOKEN to your token."

@@ -19,6 +19,8 @@ from finegrain.runtime.errors import InputError, listed, needs_extra
 from finegrain.runtime.hashing import digest, file_digest
 
 _CLASS_TOKENS = ("cls_token", "class_embedding")
+_IN_FP32: dict[str, Any] = {"torch_dtype": torch.float32}
+"""transformers 5 would round the weights to the type that their configuration names."""
 _OURS = "finegrain"
 """The key of a stored configuration under which our own choices are."""
 
@@ -46,7 +48,17 @@ class Transformer(nn.Module):
         if "noise" in self.arguments:  # A masked autoencoder would shuffle its patches at random.
             patches = math.prod(side // self.model.config.patch_size for side in images.shape[-2:])
             options["noise"] = torch.arange(patches, device=images.device).float().expand(images.shape[0], -1)
+        if "spatial_shapes" in self.arguments:
+            return self._of_patches(images, options)
         return self.model(pixel_values=images, **options)
+
+    def _of_patches(self, images: Tensor, options: dict[str, Any]) -> Any:
+        """SigLIP 2's NaFlex takes the patches already cut, with the shape of their grid."""
+        side = self.model.config.patch_size
+        grid = images.unfold(2, side, side).unfold(3, side, side).permute(0, 2, 3, 4, 5, 1)
+        patches, shapes = grid.flatten(3).flatten(1, 2), torch.tensor([grid.shape[1:3]] * len(images))
+        mask = "pixel_attention_mask" if "pixel_attention_mask" in self.arguments else "attention_mask"
+        return self.model(pixel_values=patches, spatial_shapes=shapes, **{mask: None}, **options)
 
     def pooled(self, outputs: Any) -> Tensor:
         pooled: Tensor | None = getattr(outputs, "pooler_output", None)
@@ -75,7 +87,7 @@ class Transformer(nn.Module):
         if tensors.keys() == expected:
             return tensors
         options = {"config": self.model.config, "state_dict": dict(tensors), "output_loading_info": True}
-        loaded, info = self.model.from_pretrained(None, **options)
+        loaded, info = self.model.from_pretrained(None, **options, **_IN_FP32)
         return {
             name: t for name, t in loaded.state_dict().items() if name in expected and name not in info["missing_keys"]
         }
@@ -94,7 +106,7 @@ def from_hub(name: str, pretrained: bool, size: Size) -> tuple[Transformer, dict
     transformers, missing = library(), []
     if pretrained:
         options = {"use_safetensors": True, "trust_remote_code": False, "output_loading_info": True}
-        model, info = transformers.AutoModel.from_pretrained(name, **options)
+        model, info = transformers.AutoModel.from_pretrained(name, **options, **_IN_FP32)
         missing = list(info["missing_keys"])
     else:
         model = transformers.AutoModel.from_config(
@@ -132,6 +144,8 @@ def _preprocessing(name: str) -> tuple[dict[str, Any], bool]:
 
     def seen(*colour: int) -> Any:
         pixels = np.asarray(processor(images=Image.new("RGB", (256, 256), colour))["pixel_values"][0], np.float64)
+        if pixels.ndim == 2:  # Patches, each with its pixels' colours side by side.
+            return pixels[0, :3]
         return pixels[:, pixels.shape[1] // 4, pixels.shape[2] // 4]
 
     black, red, white = seen(0, 0, 0), seen(255, 0, 0), seen(255, 255, 255)
@@ -146,7 +160,11 @@ def from_config(stored: dict[str, Any]) -> Transformer:
     config = transformers.CONFIG_MAPPING[stored["model_type"]].from_dict(
         copy.deepcopy({key: value for key, value in stored.items() if key != _OURS})
     )
-    if stored["model_type"] in ("clip", "siglip"):  # Their text towers would take seconds to build, for nothing.
+    if stored["model_type"] in (
+        "clip",
+        "siglip",
+        "siglip2",
+    ):  # Their text towers would take seconds to build, for nothing.
         config = config.vision_config
     return Transformer(transformers.AutoModel.from_config(config).float(), stored)
 

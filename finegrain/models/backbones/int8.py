@@ -1,8 +1,9 @@
 """A backbone whose linear layers multiply 8-bit integers. Each token has its own scale, so no image affects another."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -91,17 +92,19 @@ def int8_engine(net: nn.Module, example: Tensor, key: str) -> Engine:
 
 
 def _one_image_per_core(file: str, cores: int) -> Engine:
-    """Cores that share an image wait for each other at every step. So they share only the last few of a batch."""
-    sessions = {threads: onnx_session(file, threads) for threads in {1, cores}}
+    """Cores that share an image wait for each other at every step, so they share only one that comes alone.
 
-    def features(image: Tensor, threads: int) -> Tensor:
-        return torch.from_numpy(sessions[threads].run(None, {"images": image[None].contiguous().numpy()})[0])
+    Each way needs its own copy of the weights, which is loaded when that way is first taken.
+    """
+    session_of = cache(partial(onnx_session, file))
+
+    def features(session: Any, image: Tensor) -> Tensor:
+        return torch.from_numpy(session.run(None, {"images": image[None].contiguous().numpy()})[0])
 
     def run(images: Tensor) -> Tensor:
-        left_over = len(images) % cores
-        alone = len(images) - (left_over if 2 * left_over <= cores else 0)
+        if len(images) == 1:
+            return features(session_of(cores), images[0])
         with ThreadPoolExecutor(cores) as pool:
-            rows = list(pool.map(partial(features, threads=1), images[:alone]))
-        return torch.cat(rows + [features(image, cores) for image in images[alone:]])
+            return torch.cat(list(pool.map(partial(features, session_of(1)), images)))
 
     return run

@@ -14,11 +14,11 @@ from finegrain.files.array_cache import cached_rows
 from finegrain.models.backbones import huggingface
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.backbones.side_by_side import SideBySide
-from finegrain.runtime.errors import InputError
+from finegrain.runtime.errors import InputError, install_command
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.paths import cache_folder
 
-_KINDS = ("siglip", "clip")
+_KINDS = ("siglip", "siglip2", "clip")
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,12 @@ class TextTower:
         """Each prompt's unit vector times the model's scale, and W and b such that an image's is features W + b."""
         try:
             files = huggingface.files_digest(self.name, with_weights=True)
-            texts, projection = _embedded(self.name, files, tuple(prompts))
+            # All of these learnt from lower case, though SigLIP 2's tokenizer leaves the case as it is.
+            texts, projection = _embedded(self.name, files, tuple(prompt.lower() for prompt in prompts))
         except (OSError, ValueError, ImportError) as error:
             raise InputError(
                 f"The text tower of 'hf:{self.name}' cannot be loaded ({str(error).strip().partition(chr(10))[0]}). "
-                "Check the network, and run: pip install 'finegrain[transformers]'"
+                f"Check the network, and run: {install_command('transformers')}"
             ) from error
         undo = torch.where(self.scale > 0, 1 / self.scale, 0)
         return texts, undo.unsqueeze(1) * projection, self.centre @ projection

@@ -1,0 +1,1 @@
+"""Boxes in whole frames: their files, and how they are cut out."""

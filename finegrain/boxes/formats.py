@@ -1,0 +1,115 @@
+"""Recognising a box format."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from finegrain.boxes.box import BoxFile
+from finegrain.boxes.coco import read_coco, read_coco_results
+from finegrain.boxes.dota import is_dota, read_dota
+from finegrain.boxes.megadetector import read_megadetector, read_speciesnet
+from finegrain.boxes.table import read_box_table
+from finegrain.boxes.voc import read_voc
+from finegrain.boxes.yolo import NAME_LISTS, is_data_file, read_yolo
+from finegrain.files.finding import SUFFIXES, files_below
+from finegrain.files.text import read_text
+from finegrain.runtime.errors import InputError, listed
+
+FORMATS = "COCO, YOLO, Pascal VOC, DOTA, MegaDetector or SpeciesNet JSON, or a table"
+LABEL_FOLDERS = {"labels", "labeltxt", "annotations"}
+PICTURE_FOLDERS = {"images", "jpegimages"}
+_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet", ".pq")
+
+
+def read_boxes(path: Path, frame_folders: Sequence[Path] = (), levels: Sequence[str] = ()) -> BoxFile:
+    """A file or a folder of files. Names of classes may lie by the frames. `levels` are a table's label columns."""
+    if not path.exists():
+        raise InputError(f"{path}: there is no such file or folder of boxes. Check the path.")
+    folder = path if path.is_dir() else path.parent
+    if path.is_dir() or is_data_file(path):
+        files = _box_files(folder)
+    elif path.suffix.lower() in (".json", ".xml", ".txt", *_TABLES):
+        files = [path]
+    else:
+        raise InputError(f"{path}: this is no file of boxes that finegrain reads. Give {FORMATS}.")
+    suffix, folders = files[0].suffix.lower(), [folder, *frame_folders]
+    if suffix == ".json":
+        return _read_json(files[0], folders)
+    if suffix in _TABLES:
+        return read_box_table(files[0], levels)
+    names = [file.absolute().with_suffix("").as_posix() for file in files]
+    names = [name.removeprefix(_top_of(folder).as_posix()).lstrip("/") for name in names]
+    if suffix == ".xml":
+        return read_voc(path, files, names)
+    firsts = ((file, line) for file in files for line in read_text(file).strip().splitlines()[:1])
+    file, line = next(firsts, (files[0], ""))
+    if is_dota(file, line):
+        return read_dota(path, files, names)
+    if files == [path] and any(separator in line for separator in ",;\t") and not line[:1].isdecimal():
+        return read_box_table(path, levels)
+    return read_yolo(path, files, names, folders)
+
+
+def boxes_in(path: Path) -> Path | None:
+    """The boxes, if this is a detection dataset's YAML, JSON or folder, given where labelled pictures were expected."""
+    if not path.is_dir():
+        return path if is_data_file(path) or (path.suffix.lower() in (".json", ".xml") and path.is_file()) else None
+    inside = {entry.name.casefold() for pattern in ("*/", "*/*/") for entry in path.glob(pattern) if entry.is_dir()}
+    return path if inside & LABEL_FOLDERS and inside & PICTURE_FOLDERS else None
+
+
+def frames_beside(boxes: Path) -> Path:
+    """The nearest folder, from that of the boxes upwards, that holds pictures."""
+    folder = boxes if boxes.is_dir() else boxes.parent
+    for place in (folder, _top_of(folder)):
+        if any(file.suffix.lower() in SUFFIXES for file in files_below(place)):
+            return place
+    raise InputError(f"{boxes}: no frames lie beside it. Name their folder first, and pass this as --boxes.")
+
+
+def _top_of(folder: Path) -> Path:
+    folder = folder.absolute()
+    tops = (place.parent for place in (folder, folder.parent) if place.name.casefold() in LABEL_FOLDERS)
+    return next(tops, folder)
+
+
+def _box_files(folder: Path) -> list[Path]:
+    """Those of the one format that the folder holds."""
+    files = [
+        file
+        for file in files_below(folder)
+        if file.suffix.lower() in (".txt", ".xml", ".json", *_TABLES)
+        and file.name not in NAME_LISTS
+        and not file.name.casefold().startswith(("readme", "license", "notes."))
+    ]
+    inside = [file for file in files if LABEL_FOLDERS & {part.casefold() for part in file.relative_to(folder).parts}]
+    files = inside or files
+    kinds = {file.suffix.lower() if file.suffix.lower() in (".txt", ".xml") else file: file for file in files}
+    if not files:
+        raise InputError(f"{folder}: this folder holds no boxes. Give {FORMATS}.")
+    if len(kinds) > 1:
+        raise InputError(
+            f"{folder}: it is ambiguous which boxes are meant, as it holds {listed(kinds.values(), 4)}. Pass one "
+            "file, or a folder of one format, as --boxes."
+        )
+    return files
+
+
+def _read_json(path: Path, folders: Sequence[Path]) -> BoxFile:
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: this is not valid JSON ({error}). Restore it, or export it again.") from error
+    if isinstance(document, list) and all(isinstance(entry, dict) and "image_id" in entry for entry in document[:1]):
+        return read_coco_results(path, document, folders)
+    keys = document.keys() if isinstance(document, dict) else set()
+    if {"images", "annotations"} <= keys:
+        return read_coco(path, document)
+    if "predictions" in keys and isinstance(document["predictions"], list):
+        return read_speciesnet(path, document)
+    if "images" in keys and "categories" not in keys:
+        return read_megadetector(path, document)
+    raise InputError(
+        f"{path}: this JSON holds no boxes that finegrain reads. COCO has `images` and `annotations`, MegaDetector "
+        "`images` with `detections`, and SpeciesNet `predictions`. Export it as one of those."
+    )

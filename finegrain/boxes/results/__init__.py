@@ -1,0 +1,1 @@
+"""Verdicts on boxes, in the formats of other programs."""

@@ -1,0 +1,100 @@
+"""One batch laid beside the stored examples, and searched for pockets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from finegrain.compute.large_tensors import chunks, in_chunks
+from finegrain.discovery.pockets import FEWEST_OBJECTS, Floats, Pocket, Rows, Side, find_pockets
+from finegrain.discovery.space import Space
+from finegrain.scores.base import State, head_logits
+from finegrain.scores.fit_data import FitData
+from finegrain.scores.gaussian import class_means, squared_distances
+
+LINKED = 2500
+"""So many of the batch, and as many examples, are clustered."""
+_APART = 0.4
+"""Two groups are two classes from this share of the usual squared distance between a known class and the next."""
+_REACH, _ROUNDS = 0.9, 2
+
+
+@dataclass(frozen=True)
+class Scan:
+    batch: Side
+    examples: Side
+    labels: Tensor
+    """The examples'."""
+    p_values: Floats
+
+    @staticmethod
+    def of(features: Tensor, objects: Rows, p_values: Floats, known: FitData, head: State) -> "Scan":
+        """A batch may have any mix of classes. `head` says how likely each is at a place, and so what to expect."""
+        stored, labels = known.outputs.features, known.train_labels
+        kept = known.kept.nonzero()[:, 0]
+
+        def chances(some: Tensor) -> Tensor:
+            return head_logits(some.double(), head).softmax(dim=1)
+
+        parts = list(chunks(len(features), len(known.classes)))
+        nearest = torch.cat([chances(features[rows]).argmax(dim=1) for rows in parts])
+        weights, firsts = _counted_once(objects, nearest)
+        stored_weights, stored_firsts = _counted_once(known.objects[kept].numpy(), labels)
+        counts = sum(torch.tensor(weights[rows]) @ chances(features[rows]) for rows in parts)
+        batch_per_example = counts / labels.bincount(torch.tensor(stored_weights), len(known.classes)).clamp_min(1e-9)
+
+        def example_chance(some: Tensor) -> Tensor:
+            odds = [chances(some[rows]) @ batch_per_example for rows in chunks(len(some), len(known.classes))]
+            return 1 / (1 + torch.cat(odds))
+
+        linked = _linked_rows(firsts, p_values)
+        space, stored_linked = Space.of(features[linked], known), np.sort(_shuffled(stored_firsts)[:LINKED])
+        batch = Side(space.points(features), linked, weights, example_chance(features).numpy())
+        examples = Side(space.points(stored)[kept], stored_linked, stored_weights, example_chance(stored)[kept].numpy())
+        return Scan(batch, examples, labels, p_values)
+
+    def pockets(self, least: float) -> list[Pocket]:
+        means = class_means(self.examples.points, self.labels)[0]
+        others = means[:: -(-len(means) // LINKED)]
+        to_next = squared_distances(others, means).topk(2, largest=False).values[:, 1]
+        return find_pockets(self.batch, self.examples, self.p_values, least, _APART * float(to_next.quantile(0.5)))
+
+    def grown(self, pockets: list[Pocket]) -> list[Pocket]:
+        """A tree's branches are ragged. Each picture goes to the nearest pocket or known class, if that is in reach."""
+        points, (means, residuals) = self.batch.points, class_means(self.examples.points, self.labels)
+        reach = residuals.square().sum(dim=1).quantile(_REACH)
+        for _ in range(_ROUNDS if pockets else 0):
+            centres = torch.cat([*(points[pocket.rows].mean(dim=0, keepdim=True) for pocket in pockets), means])
+            homes = _homes(points, centres, reach)
+            for number, pocket in enumerate(pockets):  # One that is more varied than the known classes keeps its own.
+                homes[pocket.rows[homes[pocket.rows] < 0]] = number
+            pockets = [pocket._replace(rows=np.flatnonzero(homes == number)) for number, pocket in enumerate(pockets)]
+            pockets = [pocket for pocket in pockets if len(pocket.rows) >= FEWEST_OBJECTS]
+        return pockets
+
+
+def _homes(points: Tensor, centres: Tensor, reach: Tensor) -> Rows:
+    def nearest(rows: slice) -> Tensor:
+        distances, homes = squared_distances(points[rows], centres).min(dim=1)
+        return torch.where(distances <= reach, homes, -1)
+
+    return in_chunks(nearest, len(points)).numpy()
+
+
+def _counted_once(objects: Rows, classes: Tensor) -> tuple[Floats, Rows]:
+    """Weights, and the first rows. An object counts once for each class, since a frame or a case may hold several."""
+    pairs = pd.Series(objects).groupby([objects, classes.numpy()])
+    return 1 / pairs.transform("size").to_numpy(np.float64), np.flatnonzero(pairs.cumcount() == 0)
+
+
+def _shuffled(rows: Rows) -> Rows:
+    return np.random.default_rng(0).permutation(rows)
+
+
+def _linked_rows(rows: Rows, p_values: Floats) -> Rows:
+    """A third is the most unusual, so that a small class in a large batch is not missed."""
+    order = _shuffled(rows)
+    unusual = order[np.argsort(p_values[order], kind="stable")[: LINKED // 3]]
+    return np.sort(np.concatenate([unusual, order[~np.isin(order, unusual)]])[:LINKED])

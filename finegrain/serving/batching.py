@@ -1,0 +1,99 @@
+"""One thread runs the detector, on all the requests that have gathered while it was busy."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from finegrain.boxes.results.judged import Verdict, verdicts_of
+from finegrain.detector.detector import Detector
+from finegrain.detector.inputs import Picture
+from finegrain.detector.verdicts import confidences
+from finegrain.runtime.progress import log
+
+_PICTURES_AT_ONCE = 64
+
+
+class Answer(NamedTuple):
+    rows: list[dict[str, Any]]
+    """Those of `predict`'s table, with None for a missing number."""
+    verdicts: list[Verdict | None]
+    """Only if they were asked for."""
+
+
+class _Job(NamedTuple):
+    pictures: Sequence[Picture]
+    wants_verdicts: bool
+    future: Future[Answer]
+
+
+class Batcher:
+    """It never waits for a batch to fill, so a lone request loses no time."""
+
+    def __init__(self, detector: Detector) -> None:
+        self._detector, self._waiting = detector, SimpleQueue[_Job | None]()
+        self._thread = threading.Thread(target=self._work, name="finegrain detector", daemon=True)
+        self.is_warm = False
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """After what it has been given."""
+        self._waiting.put(None)
+        self._thread.join()
+
+    def submit(self, pictures: Sequence[Picture], wants_verdicts: bool = False) -> Future[Answer]:
+        self._waiting.put(job := _Job(pictures, wants_verdicts, Future()))
+        return job.future
+
+    def _work(self) -> None:
+        try:
+            for count in (1, 2):  # One picture and several may take different engines.
+                self._answers([_Job([Image.new("RGB", (256, 256))] * count, False, Future())])
+            self.is_warm = True
+        except Exception:
+            log.exception("The detector cannot run")
+        while (first := self._waiting.get()) is not None:
+            self._finish([job for job in self._gathered(first) if job.future.set_running_or_notify_cancel()])
+
+    def _gathered(self, first: _Job) -> list[_Job]:
+        jobs = [first]
+        while not self._waiting.empty() and sum(len(job.pictures) for job in jobs) < _PICTURES_AT_ONCE:
+            if (job := self._waiting.get()) is None:
+                self._waiting.put(None)
+                break
+            jobs.append(job)
+        return jobs
+
+    def _finish(self, jobs: Sequence[_Job]) -> None:
+        try:
+            answers = self._answers(jobs)
+        except Exception as error:
+            for job in jobs:  # Each alone, so that only the one at fault fails.
+                if len(jobs) > 1:
+                    self._finish([job])
+                else:
+                    job.future.set_exception(error)
+            return
+        for job, answer in zip(jobs, answers, strict=True):
+            job.future.set_result(answer)
+
+    def _answers(self, jobs: Sequence[_Job]) -> list[Answer]:
+        bundle, pictures = self._detector.bundle, [picture for job in jobs for picture in job.pictures]
+        batch = bundle.embedder.embed(pictures, bundle.rule.novel, "This detector")
+        table, verdicts = self._detector.predict(batch), list[Verdict | None]()
+        if any(job.wants_verdicts for job in jobs):
+            verdicts = verdicts_of(table, confidences(table, batch).tolist(), self._detector.classes)
+        names = table.columns.tolist()
+        rows = [dict(zip(names, map(_for_json, row), strict=True)) for row in table.to_numpy(object).tolist()]
+        ends = np.cumsum([0, *(len(job.pictures) for job in jobs)]).tolist()
+        return [Answer(rows[start:end], verdicts[start:end]) for start, end in zip(ends, ends[1:], strict=False)]
+
+
+def _for_json(value: Any) -> Any:
+    return None if isinstance(value, float) and not np.isfinite(value) else value

@@ -1,0 +1,194 @@
+"""The real server, called by a real client."""
+
+import io
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import httpx
+import pytest
+from builders import TINY, coloured, faults_of, picture
+from PIL import Image
+
+import finegrain
+from finegrain.serving.batching import Batcher
+
+pytestmark = pytest.mark.xdist_group("serving")
+COLOURS = {"red": (200, 50, 50), "<b>green": (50, 200, 50), "blue": (50, 50, 200)}
+SECRET = "open sesame"
+CONFIGURATION = '<View><Image name="photo" value="$url"/><RectangleLabels name="kind" toName="photo"/></View>'
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("serving")
+    for name, colour in COLOURS.items():
+        coloured(folder / "photos" / name, "{n}.png", colour, 20, spread=8)
+        coloured(folder / "new", name[-3:] + "{n}.png", colour, 6, spread=8)
+    finegrain.fit(folder / "photos", folder / "detector", effort="quick", set=TINY)
+    (folder / "new/link.png").symlink_to(folder / "photos/red/0.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def studio(folder):
+    """Stands in for Label Studio, and notes what it is asked."""
+    asked = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append((self.path, self.headers["Authorization"]))
+            self.send_response(302 if "moved" in self.path else 200)
+            self.send_header("Location", "/data/elsewhere.png")
+            self.end_headers()
+            self.wfile.write((folder / "new/red0.png").read_bytes())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", asked
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def server(folder, studio):
+    limits = "--max-megabytes", "1", "--max-megapixels", "2", "--max-boxes", "5", "--max-queue", "16"
+    allowed = "--label-studio-folder", folder / "new", "--label-studio-host", studio[0]
+    command = [sys.executable, "-m", "finegrain", "serve", folder / "detector", "--port", "0", *limits, *allowed]
+    secrets = {"FINEGRAIN_TOKEN": SECRET, "LABEL_STUDIO_API_KEY": "theirs"}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | secrets) as process:
+        address = next(match[0] for line in process.stderr if (match := re.search(r"http://127.0.0.1:\d+", line)))
+        headers = {"Authorization": f"Bearer {SECRET}"}
+        with httpx.Client(base_url=address, headers=headers, timeout=60, trust_env=False) as client:
+            while client.get("/readyz").status_code != 200:
+                time.sleep(0.05)
+            yield client, process
+        process.kill()
+
+
+def post(client, *contents, **data):
+    return client.post("/predict", files=[("files", (f"{n}.png", c)) for n, c in enumerate(contents)], data=data)
+
+
+def test_concurrent_requests_get_the_verdicts_of_predict(folder, server):
+    client, paths = server[0], sorted(folder.glob("new/*"))
+    expected = finegrain.Detector.load(folder / "detector").predict(paths).drop(columns="path").to_dict("records")
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda path: post(client, path.read_bytes(), b"broken").json()["verdicts"], paths))
+    for (sound, broken), row in zip(answers, expected, strict=True):
+        numbers = {name: pytest.approx(value, 1e-3, 1e-3) for name, value in row.items() if isinstance(value, float)}
+        assert sound == {"path": "0.png"} | row | numbers
+        assert (broken["verdict"], broken["novelty"], "none of JPEG" in broken["error"]) == ("", None, True)
+
+
+def test_waiting_requests_are_judged_together(folder, monkeypatch):
+    detector, sizes = finegrain.Detector.load(folder / "detector"), []
+    predict, batcher = detector.predict, Batcher(detector)
+    monkeypatch.setattr(detector, "predict", lambda batch: (sizes.append(len(batch.names)), predict(batch))[1])
+    futures = [batcher.submit([path]) for path in sorted(folder.glob("new/red*"))]
+    batcher.start()
+    batcher.stop()
+    assert ([len(future.result().rows) for future in futures], sizes[-1]) == ([1] * 6, 6)
+
+
+def test_boxes_and_the_other_routes(folder, server):
+    client, detector, file = server[0], finegrain.Detector.load(folder / "detector"), folder / "new/red0.png"
+    boxes = [[[2, 2, 30, 9], [3, 3, 0, 0]], []]
+    rows = post(client, file.read_bytes(), file.read_bytes(), boxes=json.dumps(boxes)).json()["verdicts"]
+    expected = detector.predict([file, file], boxes=boxes)
+    assert list(rows[0]) == list(expected) and rows[0]["novelty"] == pytest.approx(expected.novelty[0], abs=1e-3)
+    assert (rows[0]["width"], "no area" in rows[1]["error"]) == (14, True)
+    info = client.get("/info").json()
+    assert (info["classes"], info["estimate"]["auroc"]) == (
+        list(map(list, detector.classes)),
+        detector.estimate["auroc"],
+    )
+    assert {"/predict", "/info", "/livez", "/readyz", "/setup", "/health"} <= set(
+        client.get("/openapi.json").json()["paths"]
+    )
+
+
+def test_what_is_over_a_limit_or_malformed_is_refused(folder, server):
+    client, small, wide = server[0], (folder / "new/red0.png").read_bytes(), io.BytesIO()
+    Image.new("1", (3000, 1000)).save(wide, "PNG")
+    endless = {"content": (b" " * 100_000 for _ in range(12)), "headers": {"content-type": "application/json"}}
+    refusals = [
+        (413, post(client, b"0" * 1_100_000)),
+        (413, client.post("/predict", **endless)),
+        (413, post(client, wide.getvalue())),
+        (422, client.post("/predict", data={"files": str(folder / "new/red0.png")})),
+        *((422, post(client, small, boxes=text)) for text in ("[[", "[[], []]", "[[[1, 2, NaN, 4]]]", "7", '[["a"]]')),
+        (422, post(client, small, boxes=json.dumps([[[1, 1, 5, 5]] * 6]))),
+        (422, client.post("/predict", json=[])),
+        (401, client.get("/info", headers={"Authorization": "Bearer wrong"})),
+        (200, client.get("/info", auth=("label-studio", SECRET))),
+    ]
+    assert [response.status_code for _, response in refusals] == [code for code, _ in refusals]
+    assert "$FINEGRAIN_TOKEN" in faults_of(finegrain.serve, folder / "detector", host="0.0.0.0")
+    assert "another --port" in faults_of(finegrain.serve, folder / "detector", port=client.base_url.port)
+
+
+def test_label_studio_gets_predictions_but_only_of_the_allowed_folder_and_host(folder, server, studio):
+    client, (host, asked) = server[0], studio
+
+    def predict(url, **task):
+        return client.post("/predict", json={"tasks": [{"data": {"url": url}, **task}]})
+
+    assert client.get("/health").json()["status"] == "UP"
+    assert client.post("/setup", json={"project": "1.2", "schema": CONFIGURATION}).json()["model_version"]
+    drawn = {"type": "rectanglelabels", "value": {"x": 0, "y": 0, "width": 100, "height": 100}}
+    red = finegrain.Detector.load(folder / "detector").predict(folder / "new/red0.png").label[0]
+    for url in ("/data/local-files/?d=red0.png", f"{host}/data/upload/1/a.png"):
+        (region,) = predict(url, annotations=[{"result": [drawn]}]).json()["results"][0]["result"]
+        assert (region["from_name"], region["to_name"], region["value"]["rectanglelabels"]) == ("kind", "photo", [red])
+    assert "302" in predict(f"{host}/data/moved.png").json()["results"][0]["error"]
+    assert asked == [("/data/upload/1/a.png", "Token theirs"), ("/data/moved.png", "Token theirs")]
+    outside = folder / "photos/red/0.png"
+    for url in (str(outside), outside.as_uri(), "../photos/red/0.png", "link.png", f"{host}/api/users", "\0"):
+        assert predict(url).status_code == 422, url
+    assert predict(host.replace("127.0.0.1", "localhost") + "/data/a.png").status_code == 422 and len(asked) == 2
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_the_page_shows_a_verdict_beside_known_examples(folder, server):
+    from playwright.sync_api import expect, sync_playwright
+
+    with sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(str(server[0].base_url))
+        page.fill("#token", SECRET)
+        page.set_input_files("#files", folder / "new/een0.png")
+        expect(page.locator("article")).to_contain_text("The nearest known class is <b>green")
+        expect(page.locator("article div img")).to_have_count(4)
+
+
+@contextmanager
+def half_sent(client):
+    """A request that the server has accepted. Yields what sends the rest, and gives the answer."""
+    picture(seed=0).save(content := io.BytesIO(), "PNG")
+    request = client.build_request("POST", "/predict", files={"files": content.getvalue()})
+    head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
+    with socket.create_connection((client.base_url.host, client.base_url.port)) as connection:
+        connection.sendall(f"POST /predict HTTP/1.1\r\n{head}Expect: 100-continue\r\n\r\n".encode())
+        assert b"100" in connection.recv(100)
+        yield lambda: (connection.sendall(request.read()), connection.recv(100))[1]
+
+
+def test_a_full_queue_says_so_and_sigterm_finishes_what_was_accepted(server):
+    client, process = server
+    with ExitStack() as stack:
+        waiting = [stack.enter_context(half_sent(client)) for _ in range(16)]
+        assert (post(client, b"x").status_code, client.get("/livez").status_code) == (503, 200)
+        process.send_signal(signal.SIGTERM)
+        time.sleep(0.3)
+        assert all(b"200 OK" in finish() for finish in waiting)
+    assert (process.wait(20), "Traceback" in process.stderr.read()) == (0, False)
