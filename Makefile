@@ -2,13 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: quickstart test test-lowest lint
+.PHONY: quickstart test test-lowest test-slurm lint manual
 
 quickstart: $(VENV)/.installed
 	$(BIN)/finegrain run quickstart --out out/quickstart
 
 test: $(VENV)/.installed-all
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+
+# As root, with Debian's slurmctld, slurmd, slurm-client and munge.
+test-slurm: $(VENV)/.installed-all
+	OMP_NUM_THREADS=1 .ci/slurm $(BIN)/pytest -q tests/test_real_slurm.py
+
+# The site goes to out/manual. A broken link fails the build.
+manual: $(VENV)/.installed-all
+	$(BIN)/mkdocs build --strict
 
 # The tests on the oldest version of every dependency that pyproject.toml admits.
 test-lowest:

@@ -20,8 +20,11 @@ def test_the_commands_keep_their_flags_and_each_has_a_function():
     }
     assert flags == {
         "fit": {"--out", "--levels", "--group", "--irrelevant", "--effort", "--accept", "--set", "--data"}
-        | {"--thumbnails", "--skip-broken", "--slurm"},
-        "init": {"--out", "--levels"},
+        | {"--thumbnails", "--skip-broken", "--slurm", "--margin", "--square", "--turn"}
+        | {"--boxes", "--min-confidence", "--categories"},
+        "init": {"--out", "--levels", "--boxes"},
+        "serve": {"--host", "--port", "--no-token", "--label-studio-folder", "--label-studio-host"}
+        | {"--max-megabytes", "--max-megapixels", "--max-boxes", "--max-queue"},
         "list": {"--copy"},
         "check": {"--data", "--set"},
         "split": {"--out", "--data", "--draw", "--download"},
@@ -33,11 +36,13 @@ def test_the_commands_keep_their_flags_and_each_has_a_function():
         "schema": {"--out"},
         "metrics": {"--split", "--out", "--higher-is-known", "--name"},
         "export": {"--out", "--onnx", "--novel", "--accept", "--data", "--thumbnails"},
-        "predict": {"--out", "--banner", "--skip-broken", "--group-by", "--slurm", "--explain"},
+        "predict": {"--out", "--banner", "--skip-broken", "--group-by", "--slurm", "--explain", "--format", "--draw"}
+        | {"--boxes", "--min-confidence", "--categories"},
         "edit": {"--out", "--rename", "--remove", "--keep", "--forget"},
-        "calibrate": {"--out", "--accept", "--banner"},
-        "discover": {"--out", "--banner", "--skip-broken", "--group-by", "--slurm"},
-        "add": {"--out", "--banner"},
+        "calibrate": {"--out", "--accept", "--banner"} | {"--boxes", "--min-confidence", "--categories"},
+        "discover": {"--out", "--banner", "--skip-broken", "--group-by", "--slurm"}
+        | {"--boxes", "--min-confidence", "--categories"},
+        "add": {"--out", "--banner"} | {"--boxes", "--min-confidence", "--categories"},
     }
     assert all(
         getattr(finegrain, name).__name__ == name for name in [*flags, *finegrain.__all__] if name != "__version__"
@@ -58,17 +63,21 @@ def test_the_public_functions_and_classes_keep_their_names_and_arguments():
         "*data= *features=",
         "export": "run out *onnx= *novel= *accept= *data= *thumbnails=",
         "fit": "source out *levels= *group= *irrelevant= *effort= *accept= *set= *data= *thumbnails= *skip_broken= "
-        "*slurm=",
-        "init": "source out= *levels=",
+        "*slurm= *boxes= *min_confidence= *categories= *margin= *square= *turn=",
+        "init": "source out= *levels= *boxes=",
+        "serve": "detector *host= *port= *no_token= *max_megabytes= *max_megapixels= *max_boxes= *max_queue= "
+        "*label_studio_folder= *label_studio_host=",
         "list": "name= *copy=",
         "load_dataset": "split *image_size= *data=",
         "load_split": "split *data=",
         "metrics": "scores split out *higher_is_known= *name=",
-        "predict": "detector images out= *banner= *skip_broken= *group_by= *slurm= *explain=",
+        "predict": "detector images out= *banner= *skip_broken= *group_by= *slurm= *explain= "
+        "*boxes= *min_confidence= *categories= *format= *draw=",
         "edit": "detector out *rename= *remove= *keep= *forget=",
-        "calibrate": "detector labels out= *accept= *banner=",
-        "discover": "detector images out *banner= *skip_broken= *group_by= *slurm=",
-        "add": "detector labels out *banner=",
+        "calibrate": "detector labels out= *accept= *banner= *boxes= *min_confidence= *categories=",
+        "discover": "detector images out *banner= *skip_broken= *group_by= *slurm= "
+        "*boxes= *min_confidence= *categories=",
+        "add": "detector labels out *banner= *boxes= *min_confidence= *categories=",
         "register_source": "source",
         "register_method": "method",
         "register_score": "score",

@@ -111,8 +111,10 @@ def test_the_manuals_examples_split_files_in_their_layouts(tmp_path):
     files = {
         "metadata.csv": pd.DataFrame({"lesion_id": N // 2, "image_id": names, "dx": N // 20}),
         "occurrences.csv": TAXA.assign(gbifID=names, family=N % 12 // 4, species=TAXA.species.where(N > 0)),
-        "media.csv": pd.DataFrame({"mediaID": N, "filePath": [f"images/{n}.jpg" for n in names], "eventID": N // 3}),
-        "observations.csv": pd.DataFrame({"mediaID": N, "scientificName": [f"s{n // 24}" * bool(n > 2) for n in N]}),
+        "media.csv": pd.DataFrame({"mediaID": N, "filePath": [f"images/{n}.jpg" for n in names]}),
+        "observations.csv": pd.DataFrame({"observationID": N, "mediaID": N, "eventID": N // 3}).assign(
+            scientificName=[f"Genus s{n // 24}" if n > 2 else "" for n in N]
+        ),
         "classes.csv": TAXA[:12].assign(id=N[:12]),
         "labels.csv": TAXA.assign(id=names),
     }

@@ -1,7 +1,9 @@
 """Choosing settings, the control, Holm's correction and the `report` block."""
 
+import re
 import shutil
 import subprocess
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -79,6 +81,34 @@ def test_every_table_compiles_and_the_best_is_bold(out, tmp_path):
     text, values = (out / "report/tables/paper.tex").read_text(), pd.read_csv(out / "report/tables/paper.csv")
     rows = values[values.unknown == "L1"].groupby("metric").value
     assert all(rf"\textbf{{{100 * best:.1f}}}" in text for best in (rows.max()["auroc"], rows.min()["fpr95"]))
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_the_page_prints_whole_and_is_legible_on_a_phone(out, tmp_path):
+    from playwright.sync_api import sync_playwright
+    from pypdf import PdfReader
+
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 390, "height": 800})
+        page.goto((out / "report/index.html").as_uri())
+        assert page.evaluate("[...document.links].filter((a) => a.hash && !document.querySelector(a.hash)).length") == 0
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert page.evaluate("Math.min(...[...document.querySelectorAll('.chart img')].map((i) => i.width))") >= 350
+        cells = page.locator("th, td").all_inner_texts()
+        page.pdf(path=tmp_path / "report.pdf", format="A4")
+    printed = "".join("".join(page.extract_text().split()) for page in PdfReader(tmp_path / "report.pdf").pages)
+    assert {SHOWN, "control", "baseline", "Hardware"} <= set(cells)
+    assert [cell for cell in cells if "".join(cell.split()) not in normalize("NFKC", printed)] == []
+
+
+def test_each_class_has_the_catch_rate_of_the_detector_and_the_summary_names_its_method(out):
+    run, table = Run.open(out / "runs/baseline"), pd.read_csv(out / "report/tables/caught_by_class.csv")
+    manifest, verdicts = run.split.manifest, run.optional("verdicts").drop_duplicates("id").set_index("id").verdict
+    held = manifest[manifest.role == "holdout"].drop_duplicates("id")
+    expected = (verdicts[held.id] != "known").groupby(held.lineage.map("/".join).to_numpy()).mean()
+    assert table[table.method == "baseline"].set_index("held_out").caught.to_dict() == pytest.approx(expected.to_dict())
+    assert re.search(r"The detector of .+, which uses \w+, .* \(95% interval", (out / "report/index.html").read_text())
 
 
 def test_report_set_changes_the_block(out, tmp_path, cli, monkeypatch):

@@ -8,7 +8,7 @@ from builders import LEVELS, photo_folder, tiny_recipe, write
 from sklearn.metrics import roc_auc_score
 
 import finegrain
-from finegrain.reporting import numbers
+from finegrain.reporting import canvas, numbers
 from finegrain.reporting.caveats import caveats
 from finegrain.reporting.sorting import sort_into_studies
 from finegrain.runs.run import Run
@@ -146,3 +146,9 @@ def test_users_text_stays_text_and_old_figures_go(study, tmp_path):
     assert r"\_&lt;i&gt;\|" in (report / "tables/comparison.md").read_text()
     assert not re.search("(^|,)=", (report / "tables/comparison.csv").read_text(), re.MULTILINE)
     assert (mine.exists(), (report / "figures/training.png").exists()) == (True, False)
+
+
+def test_nineteen_methods_are_all_drawn():
+    parts = list(canvas.few_at_a_time(range(19)))
+    assert [entry for entries, _, _ in parts for entry in entries] == list(range(19))
+    assert [(len(entries), ending) for entries, ending, _ in parts] == [(5, ""), (5, "_2"), (5, "_3"), (4, "_4")]

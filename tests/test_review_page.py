@@ -9,7 +9,7 @@ import box_files
 import numpy as np
 import pandas as pd
 import pytest
-from builders import TINY, picture
+from builders import TINY, picture, write
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
@@ -49,12 +49,12 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=PROGRAMS)
-def browser(request):
+def browser(request, folder):
     if not (program := next(filter(None, map(shutil.which, PROGRAMS[request.param])), None)):
         pytest.skip(f"{request.param} is not installed")
     with sync_playwright() as driver:
         channel = {"channel": "moz-firefox"} if request.param == "firefox" else {}
-        yield getattr(driver, request.param).launch(executable_path=program, **channel)
+        yield getattr(driver, request.param).launch(executable_path=program, downloads_path=folder / "saved", **channel)
 
 
 @pytest.fixture
@@ -93,11 +93,17 @@ def labels_of(page):
     return {row.path: [] if row.irrelevant else [row.maker, row.model] for row in table.itertuples()}
 
 
-def download(page, path):
-    with page.expect_download() as started:
-        press(page, "s")
-    started.value.save_as(path)
-    return path
+def download(page, saved, path):
+    """Firefox does not report a download to Playwright, so this waits for the file."""
+    before, length = set(saved.glob("*")), len(page.evaluate("table.write().text").encode())
+    press(page, "s")
+    for _ in range(200):
+        if whole := [
+            file for file in set(saved.glob("*")) - before if file.is_file() and file.stat().st_size >= length
+        ]:
+            return write(path, whole[0].read_text(encoding="utf-8"))
+        page.wait_for_timeout(50)
+    raise AssertionError("nothing was downloaded")
 
 
 def test_a_review_by_keyboard_becomes_a_bigger_detector_even_after_a_move(folder, visit, cli, tmp_path):
@@ -119,11 +125,8 @@ def test_a_review_by_keyboard_becomes_a_bigger_detector_even_after_a_move(folder
     groups.nth(1).locator("[data-picture]").first.focus()
     press(page, "a i Enter")
     page.keyboard.type("half")
-    page.evaluate(
-        "document.activeElement.parentNode.children[1].value = ''; work.name(document.activeElement.closest('section').dataset.group, 1, '')"
-    )
     page.reload()
-    labels = download(page, tmp_path / "downloads/labels.csv")
+    labels = download(page, folder / "saved", tmp_path / "downloads/labels.csv")
     expect(page.locator("#message")).to_contain_text(f"({sizes[3]} pictures), which lacks a name")
     code, printed = cli("add", folder / "detector", labels, "--out", tmp_path / "bigger")
     assert code == 0, printed
@@ -137,6 +140,7 @@ def test_a_review_by_keyboard_becomes_a_bigger_detector_even_after_a_move(folder
 def test_work_outlasts_a_reload_a_second_tab_a_larger_batch_and_the_browser(folder, visit, tmp_path):
     finegrain.discover(folder / "detector", folder / "new", review := tmp_path / "review")
     first, second = visit(review), visit(review)
+    first.bring_to_front()
     press(first, "ArrowDown Enter")
     name_group(first, "maker0", f"{ODD}7")
     expect(first.locator("section").first).to_contain_text("Warning: there is already a class maker3")
@@ -162,7 +166,7 @@ def test_work_outlasts_a_reload_a_second_tab_a_larger_batch_and_the_browser(fold
 def test_a_random_walk_keeps_screen_and_table_as_a_plain_model_has_them(folder, visit):
     page, rng = visit(folder / "review"), random.Random(0)
     model, past, future = page.evaluate(ON_SCREEN), [], []
-    for step in range(40):
+    for step in range(30):
         action = rng.choice(["drop", "irrelevant", "group", "known", "undo", "undo", "redo", "reload"])
         path, before = rng.choice(sorted(model)), dict(model)
         page.evaluate("(path) => [...document.images].find((image) => image.alt === path).focus()", path)

@@ -19,7 +19,7 @@ from finegrain.compute.large_tensors import chunks
 FEWEST_OBJECTS = 4
 _MOST_EXAMPLES = 0.5
 """A pocket has at most this share of the examples that are expected there."""
-_NOVELTY_WEIGHT = 0.5
+_NOVELTY_WEIGHT, _MOST_NOVELTY = 0.5, 1.5
 _BY_CHANCE = 3.0
 """Splitting few pictures finds a distance of about so many times their means' squared standard error."""
 
@@ -37,6 +37,8 @@ class Side(NamedTuple):
     """The pictures of one object add up to 1."""
     example_chance: Floats
     """That a picture at this place is an example, if the batch holds only known classes."""
+    class_size: Floats
+    """How many objects, of both sides, the class at this place has."""
 
 
 class Pocket(NamedTuple):
@@ -49,7 +51,8 @@ class _Tree:
     children: Rows
     """Of the nodes after the leaves."""
     sums: Floats
-    """By node: the batch's objects, the examples', the examples expected, and the batch's normal scores of novelty."""
+    """By node: the batch's objects, the examples', the examples expected, the batch's normal scores of novelty,
+    and the sizes of the classes."""
     moments: Floats
     """By node, over its leaves from the batch: their count, and their sum."""
 
@@ -58,12 +61,24 @@ class _Tree:
         return len(self.children) + 1
 
     def evidence(self) -> Floats:
-        """A binomial log-likelihood ratio, which counts for more where the single verdicts are doubtful too."""
-        batch, examples, expected, novelty = self.sums.T
-        scarcity = rel_entr(examples, expected.clip(1e-9)) + rel_entr(batch, (batch + examples - expected).clip(1e-9))
-        unusual = np.clip(novelty / batch.clip(1e-9), -1, 2) * np.minimum(batch, scarcity)
+        """The log-likelihood ratio of the table of batch and examples, inside the node and in the rest of its class.
+
+        Doubtful single verdicts add to it, though never much more than it has: the outskirts of a known class are
+        doubtful too.
+        """
+        batch, examples, expected, novelty, sizes = self.sums.T
+        total = (batch + examples).clip(1e-9)
+        outside = np.maximum(sizes / total**2 - 1, 0.1)  # The rest of the class, in sizes of the node.
+        lack = np.minimum(expected - examples, outside * (total - expected))
+        cells = [
+            (examples, expected),
+            (batch, total - expected),
+            (outside * expected + lack, outside * expected),
+            (outside * (total - expected) - lack, outside * (total - expected)),
+        ]
+        scarcity = np.sum([rel_entr(seen.clip(0), usual.clip(1e-9)) for seen, usual in cells], axis=0)
         is_pocket = (examples <= _MOST_EXAMPLES * expected) & (batch > FEWEST_OBJECTS - 1e-6)
-        return np.where(is_pocket, scarcity + _NOVELTY_WEIGHT * unusual, 0.0)
+        return np.where(is_pocket, scarcity + np.minimum(_NOVELTY_WEIGHT * novelty, _MOST_NOVELTY * scarcity), 0.0)
 
     def separation(self, first: int, second: int) -> float:
         """The squared distance between two nodes' means, less what chance adds. It does not grow with the batch."""
@@ -90,10 +105,11 @@ def find_pockets(batch: Side, examples: Side, p_values: Floats, least: float, ap
     homes = [_nearest_leaves(side.points, leaves) for side in (batch, examples)]
     homes[0][batch.linked], homes[1][examples.linked] = np.split(np.arange(len(leaves)), [from_batch])
 
-    sums = np.zeros((2 * len(leaves) - 1, 4))
+    sums = np.zeros((2 * len(leaves) - 1, 5))
     for column, (side, home) in enumerate(zip((batch, examples), homes, strict=True)):
         np.add.at(sums[:, column], home, side.weights)
         np.add.at(sums[:, 2], home, side.weights * side.example_chance)
+        np.add.at(sums[:, 4], home, side.weights * side.class_size)
     np.add.at(sums[:, 3], homes[0], batch.weights * -ndtri(p_values.clip(0.01, 0.99)))
     moments = np.zeros((len(sums), 1 + leaves.shape[1]))
     moments[:from_batch, 0], moments[:from_batch, 1:] = 1, leaves[:from_batch].numpy()

@@ -43,16 +43,18 @@ class Scan:
         weights, firsts = _counted_once(objects, nearest)
         stored_weights, stored_firsts = _counted_once(known.objects[kept].numpy(), labels)
         counts = sum(torch.tensor(weights[rows]) @ chances(features[rows]) for rows in parts)
-        batch_per_example = counts / labels.bincount(torch.tensor(stored_weights), len(known.classes)).clamp_min(1e-9)
+        stored_counts = labels.bincount(torch.tensor(stored_weights), len(known.classes))
+        by_class = torch.stack([counts / stored_counts.clamp_min(1e-9), counts + stored_counts], dim=1)
 
-        def example_chance(some: Tensor) -> Tensor:
-            odds = [chances(some[rows]) @ batch_per_example for rows in chunks(len(some), len(known.classes))]
-            return 1 / (1 + torch.cat(odds))
+        def expectations(some: Tensor) -> tuple[Floats, Floats]:
+            odds, sizes = torch.cat([chances(some[rows]) @ by_class for rows in chunks(len(some), len(by_class))]).T
+            return (1 / (1 + odds)).numpy(), sizes.numpy()
 
         linked = _linked_rows(firsts, p_values)
         space, stored_linked = Space.of(features[linked], known), np.sort(_shuffled(stored_firsts)[:LINKED])
-        batch = Side(space.points(features), linked, weights, example_chance(features).numpy())
-        examples = Side(space.points(stored)[kept], stored_linked, stored_weights, example_chance(stored)[kept].numpy())
+        batch = Side(space.points(features), linked, weights, *expectations(features))
+        chance, sizes = (values[kept.numpy()] for values in expectations(stored))
+        examples = Side(space.points(stored)[kept], stored_linked, stored_weights, chance, sizes)
         return Scan(batch, examples, labels, p_values)
 
     def pockets(self, least: float) -> list[Pocket]:

@@ -22,7 +22,7 @@ def slurm_options(given: str | Mapping[str, Any]) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for key, value in pairs:
         if key.startswith(f"{_FURTHER}."):
-            key, value = _FURTHER, {key.partition(".")[2]: value}
+            key, value = _FURTHER, {key.partition(".")[2]: True if value == "true" else value}
         value = _typed(key, value) if isinstance(value, str) else value
         is_more = key in options and isinstance(value, list | dict)
         options[key] = (options[key] | value if isinstance(value, dict) else options[key] + value) if is_more else value

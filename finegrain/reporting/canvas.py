@@ -99,10 +99,12 @@ def is_crowded(entries: Sequence[Entry]) -> bool:
     return len(entries) > OVERLAID
 
 
-def first_few(entries: Sequence[Entry]) -> tuple[Sequence[Entry], str]:
-    """Those that one panel can hold, and what the caption must then say."""
-    note = f" Only the first {OVERLAID} methods are drawn: `report.methods` chooses." if is_crowded(entries) else ""
-    return entries[:OVERLAID], note
+def few_at_a_time(entries: Sequence[Entry]) -> Iterator[tuple[Sequence[Entry], str, str]]:
+    """As many as one panel can hold; what the figure's name ends in; and what its caption must then say."""
+    count = -(-len(entries) // OVERLAID)
+    for number, places in enumerate(np.array_split(np.arange(len(entries)), count) if count else [], start=1):
+        note = f" Part {number} of {count} of the methods." if count > 1 else ""
+        yield [entries[place] for place in places], f"_{number}" if number > 1 else "", note
 
 
 def panels(
@@ -131,9 +133,11 @@ def legend(figure: Figure, entries: Sequence[Entry], with_score: bool = True) ->
 
 def key(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
     """Below the panels, where it covers no data. The figure grows to hold it."""
-    labels = [short(label, 50 if figure.get_figwidth() < _NARROW else 56) for label in labels]
-    columns = max(1, min(len(labels), int(figure.get_figwidth() / (0.45 + 0.053 * max(map(len, labels))))))
-    figure.set_figheight(figure.get_figheight() + 0.1 + 0.15 * -(-len(labels) // columns))
+    labels = [wrapped(label, 50 if figure.get_figwidth() < _NARROW else 56) for label in labels]
+    longest = max(len(line) for label in labels for line in label.split("\n"))
+    columns = max(1, min(len(labels), int(figure.get_figwidth() / (0.45 + 0.053 * longest))))
+    lines = -(-len(labels) // columns) + sum(label.count("\n") for label in labels)
+    figure.set_figheight(figure.get_figheight() + 0.1 + 0.15 * lines)
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1, handlelength=1.6)
 
 
@@ -154,8 +158,14 @@ def dodge(position: int, count: int, room: float = 0.6) -> float:
 
 
 def name_rows(axes: Axes, names: Sequence[str], limit: int = 44) -> None:
-    is_small = axes.figure.get_figwidth() < _NARROW  # type: ignore[union-attr]
-    axes.set_yticks(range(len(names)), [short(name, 32 if is_small else limit) for name in names], size=8 - is_small)
+    """A long name takes several lines, and the figure grows to hold them."""
+    figure: Any = axes.figure
+    is_small = figure.get_figwidth() < _NARROW
+    labels = [wrapped(name, 30 if is_small else limit) for name in names]
+    axes.set_yticks(range(len(names)), labels, size=8 - is_small, linespacing=0.95)
+    if (lines := max((label.count("\n") + 1 for label in labels), default=1)) > 1:
+        panel_rows = axes.get_gridspec().nrows  # type: ignore[union-attr]
+        figure.set_figheight(max(figure.get_figheight(), panel_rows * (0.8 + len(names) * (0.05 + 0.11 * lines))))
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")
@@ -176,7 +186,7 @@ def short(text: str, limit: int) -> str:
 
 
 def wrapped(text: str, width: int) -> str:
-    return textwrap.fill(short(text, 4 * width), width)
+    return textwrap.fill(short(text, max(120, 4 * width)), width)
 
 
 def level_look(place: int) -> dict[str, Any]:
@@ -188,21 +198,17 @@ def level_key(figure: Figure, names: Sequence[str]) -> None:
     key(figure, [Line2D([], [], **level_look(place)) for place in range(len(names))], names)
 
 
-def one_panel_each(entries: Sequence[Entry], with_score: bool = True) -> tuple[Figure, list[Axes]]:
+def one_panel_each(titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
     """Small square panels with shared axes from 0 to 1."""
-    across = (
-        3
-        if is_narrow() and len(entries) > 4
-        else 2
-        if is_narrow() or len(entries) == 2
-        else 5
-        if len(entries) > 8
-        else 4
-    )
-    side = 2.7 if len(entries) == 1 else min(2.7, (_WIDTH.get() or PAGE) / across)
-    figure, found = panels(len(entries), side + 0.15, across, narrow=across, sharex=True, sharey=True)
-    for axes, entry in zip(found, entries, strict=True):
-        axes.set_title(wrapped(entry.label if with_score else entry.name, int(14 * side)), size=7)
+    across = 3 if len(titles) > 4 else 2
+    if not is_narrow() and len(titles) != 2:
+        across = 5 if len(titles) > 8 else 4
+    side = 2.7 if len(titles) == 1 else min(2.7, (_WIDTH.get() or PAGE) / across)
+    titles = [wrapped(title, int(15 * side)) for title in titles]
+    height = side + 0.05 + 0.11 * max(title.count("\n") + 1 for title in titles)
+    figure, found = panels(len(titles), height, across, narrow=across, sharex=True, sharey=True)
+    for axes, title in zip(found, titles, strict=True):
+        axes.set_title(title, size=7)
         axes.set_xticks([0, 0.5, 1], ["0", ".5", "1"])
         axes.set_yticks([0, 0.5, 1], ["0", ".5", "1"])
     return figure, found

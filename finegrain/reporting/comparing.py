@@ -1,6 +1,6 @@
 """Figures that compare methods and scores by a number and its interval."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from finegrain.reporting import canvas
 from finegrain.reporting.canvas import Chart
 from finegrain.reporting.numbers import ACCURACY, headline_rows
-from finegrain.reporting.study import Pair, Study
+from finegrain.reporting.study import Entry, Pair, Study
 
 _METRICS = {"auroc": ("AUROC", 0.5), "fpr95": ("FPR95 (unknown images accepted)", 0.95)}
 _BARS = "Bars are 95% intervals, and the dotted line is chance."
@@ -179,16 +179,17 @@ def _score_grid(data: pd.DataFrame, methods: list[str], scores: list[str]) -> Fi
             text = "" if np.isnan(value) else f"{100 * value:.0f}"
             axes.text(column, row, text, ha="center", va="center", size=6.5, color="white" if value < 0.78 else "black")
         canvas.name_rows(axes, list(part.index))
-        axes.set_xticks(range(part.shape[1]), [canvas.short(name, 22) for name in part], rotation=90, size=7)
+        axes.set_xticks(range(part.shape[1]), [canvas.wrapped(name, 24) for name in part], rotation=90, size=7)
         axes.set_xlim(-0.5, min(across, len(scores)) - 0.5)
         axes.grid(False)
     return figure
 
 
 def difficulty(study: Study, data: pd.DataFrame) -> Iterator[Chart]:
-    if data.empty:
-        return
-    entries, cut = canvas.first_few(study.entries)
+    return (_difficulty(study, data, *part) for part in canvas.few_at_a_time([] if data.empty else study.entries))
+
+
+def _difficulty(study: Study, data: pd.DataFrame, entries: Sequence[Entry], ending: str, cut: str) -> Chart:
     reference = data[(data.method == study.baseline.name) & (data.against == "all")]
     hardest = reference.nsmallest(_CLASSES_SHOWN, "value").sort_values(["level", "value"])
     places = {leaf: place for place, leaf in enumerate(zip(hardest.held_out, hardest.level, strict=True))}
@@ -200,23 +201,25 @@ def difficulty(study: Study, data: pd.DataFrame) -> Iterator[Chart]:
             rows = np.array([places.get(leaf, -1) for leaf in zip(drawn.held_out, drawn.level, strict=True)])
             canvas.dots(axes, entry, rows[rows >= 0] + canvas.dodge(position, len(entries), 0.75), drawn[rows >= 0])
         names = [
-            f"{canvas.short(row.held_out, 28)} (L{row.level})"
-            + (f" → {canvas.short(row.taken_for, 28)}" if row.taken_for and not canvas.is_narrow() else "")
+            f"{row.held_out} (L{row.level})"
+            + (f" → {row.taken_for}" if row.taken_for and not canvas.is_narrow() else "")
             for row in hardest.itertuples()
         ]
-        canvas.name_rows(axes, names, 66)
+        canvas.name_rows(axes, names, 52)
         canvas.rule_rows(axes, len(names))
         canvas.chance(axes, 0.5)
         axes.set_xlabel("AUROC against\n" + ("all known" if against == "all" else "its relatives"))
     canvas.legend(figure, entries)
     which = (
-        f"The {_CLASSES_SHOWN} hardest held-out classes" if len(reference) > _CLASSES_SHOWN else "Each held-out class"
+        f"The {_CLASSES_SHOWN} held-out classes of least AUROC"
+        if len(reference) > _CLASSES_SHOWN
+        else "Each held-out class"
     )
     caption = (
-        f"{which}, and the known class that {study.baseline.name} most often takes it for. At L1 all known "
-        "classes are equally near."
+        f"{which}, by each method's leading score, which need not be its detector's. After an arrow is the known class "
+        f"that {study.baseline.name} most often takes it for. At L1 all known classes are equally near."
     )
-    yield Chart("difficulty", f"{caption} {_BARS}{cut}", figure, data)
+    return Chart(f"difficulty{ending}", f"{caption} {_BARS}{cut}", figure, data)
 
 
 def cost(study: Study) -> Iterator[Chart]:

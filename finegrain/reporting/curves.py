@@ -13,6 +13,7 @@ from finegrain.measures.intervals import Floats, wilson
 from finegrain.reporting import canvas
 from finegrain.reporting.canvas import Chart
 from finegrain.reporting.study import Entry, Measured, Pair, Study
+from finegrain.runs.run import Run
 
 _GRID = np.linspace(0, 1, 401)
 _BINS = 48
@@ -38,7 +39,7 @@ def roc(study: Study) -> Iterator[Chart]:
         curves = _curves(study.entries, pairs)
         labels = "Unknown images accepted" if pairs[0][0] == "test" else "True-OOD images accepted", accepted
         if canvas.is_crowded(study.entries):
-            figure, panels = canvas.one_panel_each(study.entries)
+            figure, panels = canvas.one_panel_each([entry.label for entry in study.entries])
             for (axes, entry), (place, (_, unknown)) in product(
                 zip(panels, study.entries, strict=True), enumerate(pairs)
             ):
@@ -72,8 +73,11 @@ def _curves(entries: Sequence[Entry], pairs: Sequence[Pair]) -> dict[tuple[str, 
 
 
 def distributions(study: Study) -> Iterator[Chart]:
+    return (_distributions(study, *part) for part in canvas.few_at_a_time(study.entries))
+
+
+def _distributions(study: Study, entries: Sequence[Entry], ending: str, cut: str) -> Chart:
     names = ["test", *study.split.sets("holdout"), *study.split.sets("true_ood")]
-    entries, cut = canvas.first_few(study.entries)
     figure, panels = canvas.panels(len(entries), 0.85 + 0.26 * len(names), narrow=2, sharey=True)
     parts = []
     for axes, entry in zip(panels, entries, strict=True):
@@ -104,24 +108,28 @@ def distributions(study: Study) -> Iterator[Chart]:
         axes.xaxis.set_major_locator(MaxNLocator(2 if canvas.is_narrow() else 4))
         axes.set(
             title=canvas.wrapped(entry.name, 15 if canvas.is_narrow() else 26),
-            xlabel=canvas.short(study.settings.shown(repeat.headline), 16 if canvas.is_narrow() else 28),
+            xlabel=canvas.wrapped(study.settings.shown(repeat.headline), 16 if canvas.is_narrow() else 28),
         )
     caption = (
         "Score distributions in each method's first run, each scaled to its peak. The dashed line accepts 95% of "
         "known test images. Higher is more unusual; msp and its kin are log-odds."
     )
-    yield Chart("distributions", caption + cut, figure, pd.concat(parts))
+    return Chart(f"distributions{ending}", caption + cut, figure, pd.concat(parts))
 
 
 def training(study: Study) -> Iterator[Chart]:
     found = [(e, r.run, history) for e in study.entries for r in e.repeats if (history := r.run.history) is not None]
     if all(len(history) < 2 for _, _, history in found):
         return
-    drawn, cut = canvas.first_few(list({entry.name: entry for entry, _, _ in found}.values()))
+    for drawn, ending, cut in canvas.few_at_a_time(list(dict.fromkeys(entry for entry, _, _ in found))):
+        yield _training([trained for trained in found if trained[0] in drawn], drawn, ending, cut)
+
+
+def _training(found: Sequence[tuple[Entry, Run, pd.DataFrame]], drawn: Sequence[Entry], ending: str, cut: str) -> Chart:
     titles = {"loss": "Training loss", "val_loss": "Validation loss", "val_accuracy": "Validation accuracy"}
     figure, panels = canvas.panels(3, 2.0)
     for axes, (column, title) in zip(panels, titles.items(), strict=True):
-        for entry, run, history in (trained for trained in found if trained[0] in drawn):
+        for entry, run, history in found:
             axes.plot(
                 history.epoch,
                 history[column],
@@ -135,8 +143,8 @@ def training(study: Study) -> Iterator[Chart]:
     data = pd.concat(
         history.assign(method=entry.name, seed=run.info["seed"], draw=run.info["draw"]) for entry, run, history in found
     )
-    yield Chart(
-        "training",
+    return Chart(
+        f"training{ending}",
         "One line per run. The marker is the checkpoint that was kept. Methods differ in what their loss holds." + cut,
         figure,
         data,
@@ -149,7 +157,7 @@ def calibration(study: Study) -> Iterator[Chart]:
     ]
     if not found:
         return
-    figure, panels = canvas.one_panel_each([entry for entry, _ in found], with_score=False)
+    figure, panels = canvas.one_panel_each([entry.name for entry, _ in found])
     parts = []
     for axes, (entry, details) in zip(panels, found, strict=True):
         test = details[details.set == "test"]

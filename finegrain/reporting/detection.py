@@ -13,7 +13,7 @@ from finegrain.reporting.canvas import Chart
 from finegrain.reporting.formats import Table
 from finegrain.reporting.study import Entry, Measured, Study
 from finegrain.reporting.tables import mean_by_set, shown_by_set
-from finegrain.runs.run import DOUBTFUL
+from finegrain.runs.run import DOUBTFUL, Run
 from finegrain.runs.verdicts import VERDICTS, balanced_table, verdict_table
 
 _METRICS = {
@@ -23,7 +23,7 @@ _METRICS = {
     "precision": "Precision of names",
 }
 _ACCEPTED = np.linspace(0.5, 1, 101)
-_DOUBTFUL_SHOWN = 15
+DOUBTFUL_SHOWN = 15
 
 
 def _with_verdicts(study: Study) -> Iterator[tuple[Entry, Measured, pd.DataFrame]]:
@@ -35,13 +35,23 @@ def _with_verdicts(study: Study) -> Iterator[tuple[Entry, Measured, pd.DataFrame
     )
 
 
+def _detector_scores(study: Study) -> dict[str, str]:
+    return {entry.name: entry.detector_score for entry in study.entries}
+
+
+def _with_scores(study: Study, shown: pd.DataFrame) -> pd.DataFrame:
+    if not shown.empty:
+        shown.insert(1, "Score", shown.Method.map(_detector_scores(study)))
+    return shown
+
+
 def caught(study: Study, rows: pd.DataFrame) -> Table:
     cells = [f"{row.value:.1%} [{row.low:.1%}, {row.high:.1%}]" for row in rows.itertuples()]
     lines: dict[tuple[str, str], dict[str, str]] = {}
+    scores = _detector_scores(study)
     for row, cell in zip(rows.itertuples(), cells, strict=True):
-        lines.setdefault((row.method, row.set), {"Method": row.method, "Images": study.in_words(row.set)})[
-            _METRICS[row.metric]
-        ] = cell
+        names = {"Method": row.method, "Score": scores[row.method], "Images": study.in_words(row.set)}
+        lines.setdefault((row.method, row.set), names)[_METRICS[row.metric]] = cell
     note = (
         "Caught means called novel or foreign. A right name counts among the caught images that have a known ancestor. "
         "Precision is over all names given, in the runs that gave any; at L1 every name is wrong. "
@@ -71,7 +81,7 @@ def thresholds(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
     entries = [entry for entry in study.entries if any(_novelty(repeat) is not None for repeat in entry.repeats)]
     if not entries or not study.levels:
         return
-    figure, panels = canvas.one_panel_each(entries, with_score=False)
+    figure, panels = canvas.one_panel_each([f"{entry.name} ({entry.detector_score})" for entry in entries])
     parts = []
     for (axes, entry), (place, (_, name)) in product(zip(panels, entries, strict=True), enumerate(study.levels)):
         curve = np.mean(
@@ -119,7 +129,9 @@ def verdicts(study: Study) -> Table:
         f"{d['novel']} for novel and {d['foreign']} for foreign, set to accept {d['accept']:.1%}" for d in settings
     )
     note = f"The detector uses {'; or '.join(used)} of known images. Means over repeats."
-    return Table("verdicts", "Known, novel or foreign", note, shown_by_set(study, data, titles), data)
+    return Table(
+        "verdicts", "Known, novel or foreign", note, _with_scores(study, shown_by_set(study, data, titles)), data
+    )
 
 
 def balanced(study: Study) -> Table:
@@ -134,18 +146,26 @@ def balanced(study: Study) -> Table:
         "ProHOC's metrics: the recall of the exact node and the tree distance, averaged per true node, and then over "
         "known and unknown images. Nodes with one child do not count. Means over repeats."
     )
-    shown = shown_by_set(study, data, titles).rename(columns={"Images": "Answers of"})
+    shown = _with_scores(study, shown_by_set(study, data, titles)).rename(columns={"Images": "Answers of"})
     return Table("balanced", "Answers in the tree", note, shown, data.rename(columns={"set": "answers"}))
 
 
+def run_with_doubts(study: Study) -> Run | None:
+    return next((run for run in study.runs if run.is_whole(DOUBTFUL) and not study.has_catalogue), None)
+
+
+def doubtful_labels(run: Run) -> pd.DataFrame:
+    return pd.read_csv(run.folder / DOUBTFUL, dtype=str, na_filter=False).map(unguarded)
+
+
 def doubtful(study: Study) -> Table:
-    run = next((run for run in study.runs if run.is_whole(DOUBTFUL) and not study.has_catalogue), None)
-    data = (
-        pd.read_csv(run.folder / DOUBTFUL, nrows=_DOUBTFUL_SHOWN, dtype=str, na_filter=False).map(unguarded)
-        if run
-        else pd.DataFrame()
-    )
-    shown = data.assign(doubt=data.doubt.astype(float).map("{:.1f}".format)) if run else data
+    run = run_with_doubts(study)
+    shown = data = doubtful_labels(run) if run else pd.DataFrame()
+    if run:
+        shown = data[:DOUBTFUL_SHOWN].assign(doubt=data.doubt[:DOUBTFUL_SHOWN].astype(float).map("{:.1f}".format))
     titles = {"id": "Image", "label": "Its label", "rival": "Likeliest other class", "doubt": "Log-odds of that class"}
-    note = f"By fits that had not seen the image. {run and run.folder.name}/{DOUBTFUL} ranks every training image."
+    note = (
+        f"By discriminants that had not seen the image, in the run {run and run.folder.resolve().name}. The CSV ranks "
+        f"all {len(data):,} of its training images."
+    )
     return Table("doubtful", "The most doubtful training labels", note, shown.rename(columns=titles), data)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from finegrain.files.tables import write_csv
@@ -25,6 +26,8 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "−": "$-$",
     "\n": " ",
 }
+_NAMING = ("Score", "Against", "Images", "Answers of", "Settings", "Level")
+_COLUMNS_ACROSS, _LONGEST_WORD = 7, 13
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,17 @@ class Table:
     """In full precision, for the CSV."""
     bold: frozenset[tuple[int, int]] = frozenset()
     """Rows and columns. Such a table's headings `set: metric` take two rows in LaTeX."""
+
+    def column_parts(self) -> list[list[int]]:
+        """A page holds only so many columns. The rest go on below, beside those that name the rows."""
+        count = len(self.shown.columns)
+        names = next((n for n, title in enumerate(self.shown.columns[1:], start=1) if title not in _NAMING), count)
+        parts = -(-(count - names) // max(1, _COLUMNS_ACROSS - names))
+        return [[*range(names), *part.tolist()] for part in np.array_split(np.arange(names, count), max(1, parts))]
+
+    def is_long(self, column: int) -> bool:
+        """Whether its heading holds a word that must be broken to fit."""
+        return max(map(len, str(self.shown.columns[column]).split()), default=0) > _LONGEST_WORD
 
     def save(self, folder: Path, prefix: str) -> None:
         lines = [list(map(str, self.shown.columns)), *self.shown.astype(str).to_numpy().tolist()]

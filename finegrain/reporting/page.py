@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from finegrain.files.folders import holds, read_info, write_info
-from finegrain.reporting import comparing, curves, detection, memory, numbers, robustness, tables, trees
+from finegrain.files.html import rendered
+from finegrain.reporting import comparing, curves, detection, memory, numbers, robustness, slipping, tables, trees
 from finegrain.reporting.canvas import Chart, paper_style
 from finegrain.reporting.caveats import caveats
 from finegrain.reporting.formats import Table
-from finegrain.reporting.gallery import worst_mistakes
+from finegrain.reporting.gallery import Pictures, doubtful_pictures, pictured_runs, worst_mistakes
 from finegrain.reporting.settings import ReportSettings
 from finegrain.reporting.sorting import sort_into_studies
 from finegrain.reporting.study import Study
@@ -45,7 +45,8 @@ def _sections(
     answers = detection.verdicts(study), detection.balanced(study), detection.doubtful(study)
     yield "Detector", [detection.caught(study, caught), *detection.thresholds(study, caught), *answers]
     yield "Curves and true OOD", [*curves.roc(study), *comparing.stauroc(study), *curves.distributions(study)]
-    yield "Held-out classes", [*comparing.difficulty(study, numbers.difficulty_rows(study)), *trees.class_tree(study)]
+    difficulty = comparing.difficulty(study, numbers.difficulty_rows(study))
+    yield "Held-out classes", [*slipping.by_class(study), *difficulty, *trees.class_tree(study)]
     yield (
         "Scores",
         [*comparing.scores(study, everything), tables.every_score(study, everything), tables.diversity(study)],
@@ -68,8 +69,8 @@ def write_report(
     data: PathLike | None = None,
 ) -> Path:
     studies = sort_into_studies(runs, settings)
-    for entry in (entry for study in studies for entry in study.entries if gallery):
-        entry.first.split = relocated(entry.first.split, data)
+    for run in (run for study in studies for run in pictured_runs(study) if gallery):
+        run.split = relocated(run.split, data)
     with locked(folder):
         return _write_folder(studies, folder, gallery, notes)
 
@@ -81,17 +82,8 @@ def _write_folder(studies: Sequence[Study], folder: Path, gallery: bool, notes: 
         written = [
             _write_study(study, scratch, prefix, gallery) for study, prefix in zip(studies, prefixes, strict=True)
         ]
-        templates = Environment(
-            loader=PackageLoader(__package__, "."),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        write_text(
-            scratch / "index.html",
-            templates.get_template("page.html").render(studies=written, notes=notes, version=__version__),
-        )
+        values = {"studies": written, "notes": notes, "has_gallery": gallery, "version": __version__}
+        write_text(scratch / "index.html", rendered(Path(__file__).with_name("page.html"), **values))
         files = sorted(path.relative_to(scratch).as_posix() for path in scratch.glob("*/*"))
         write_info(scratch, "report", {"files": files})
     # A figure of an earlier report would pass for one of these runs.
@@ -109,7 +101,13 @@ def _prefix(study: Study, studies: Sequence[Study]) -> str:
 
 def _write_study(study: Study, folder: Path, prefix: str, gallery: bool) -> dict[str, Any]:
     sections, differences, caught = [], numbers.difference_rows(study), numbers.verdict_rows(study)
-    for title, items in _sections(study, differences, caught):
+    parts: list[tuple[str, Iterable[Table | Chart | Pictures]]] = list(_sections(study, differences, caught))
+    if gallery:
+        parts += [
+            ("Gallery: doubtful labels", doubtful_pictures(study)),
+            ("Gallery: worst mistakes", worst_mistakes(study)),
+        ]
+    for title, items in parts:
         blocks: list[dict[str, Any]] = []
         for item in items:
             if isinstance(item, Chart):
@@ -123,6 +121,8 @@ def _write_study(study: Study, folder: Path, prefix: str, gallery: bool) -> dict
                         "inches": item.figure.get_figwidth(),
                     }
                 )
+            elif isinstance(item, Pictures):
+                blocks.append({"pictures": item})
             elif not item.shown.empty:
                 item.save(folder / "tables", prefix)
                 blocks.append(
@@ -139,5 +139,4 @@ def _write_study(study: Study, folder: Path, prefix: str, gallery: bool) -> dict
         "draws": len({run.info["draw"] for run in study.runs}),
         "caveats": caveats(study),
         "sections": sections,
-        "gallery": list(worst_mistakes(study)) if gallery else [],
     }

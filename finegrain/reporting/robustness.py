@@ -1,13 +1,13 @@
 """The figure of corrupted test images."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from finegrain.reporting import canvas
 from finegrain.reporting.canvas import Chart
-from finegrain.reporting.study import Study, pooled
+from finegrain.reporting.study import Entry, Study, pooled
 from finegrain.runs.shift import shift_estimates
 
 _METRICS = {"accuracy": "Accuracy", "ece": "ECE", "false_alarms": "False alarms"}
@@ -32,8 +32,12 @@ def _rows(study: Study) -> pd.DataFrame:
 def shift(study: Study) -> Iterator[Chart]:
     if (data := _rows(study)).empty:
         return
+    for part in canvas.few_at_a_time([entry for entry in study.entries if entry.name in set(data.method)]):
+        yield _shift(data, *part)
+
+
+def _shift(data: pd.DataFrame, entries: Sequence[Entry], ending: str, cut: str) -> Chart:
     kinds = list(data.corruption.unique())
-    entries, cut = canvas.first_few([entry for entry in study.entries if entry.name in set(data.method)])
     width = canvas.PAGE if len(kinds) > 1 else canvas.COLUMN
     figure, panels = canvas.panels(3 * len(kinds), 1.4, len(kinds), width, len(kinds), sharex=True, sharey="row")
     for place, axes in enumerate(panels):
@@ -61,4 +65,4 @@ def shift(study: Study) -> Iterator[Chart]:
         "Known test images under finegrain's own corruptions, which are not those of CIFAR-C. Severity 0 is clean. "
         "A false alarm scores above the threshold that accepts 95% of clean test images. Bars are 95% intervals."
     )
-    yield Chart("shift", caption + cut, figure, data)
+    return Chart(f"shift{ending}", caption + cut, figure, data)

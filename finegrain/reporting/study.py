@@ -109,7 +109,13 @@ class Entry:
 
     @property
     def label(self) -> str:
-        return f"{self.name} ({self.headline})" if " / " not in self.headline else f"{self.name} (tuned)"
+        return f"{self.name} ({self.headline})"
+
+    @property
+    def detector_score(self) -> str:
+        """The novel score of its detector, which need not be its leading one."""
+        used = (repeat.run.info["detector"]["novel"] for repeat in self.repeats if repeat.verdicts is not None)
+        return " / ".join(dict.fromkeys(map(self.settings.shown, used)))
 
     @cached_property
     def scores(self) -> list[str]:

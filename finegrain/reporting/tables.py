@@ -58,8 +58,10 @@ def false_positives(study: Study) -> Table:
 
 
 def differences(study: Study, rows: pd.DataFrame) -> Table:
-    by = ["method", "against"] if rows.against.nunique() > 1 else ["method"]
-    shown, note = _wide(study, rows, by, {(ACCURACY, "accuracy"): "Accuracy"} | _columns(study, "auroc"), "+")
+    by = ["method", "score", "against"] if rows.against.nunique() > 1 else ["method", "score"]
+    shown, note = _wide(
+        study, rows.assign(score=""), by, {(ACCURACY, "accuracy"): "Accuracy"} | _columns(study, "auroc"), "+"
+    )
     meaning = (
         "Paired on the same images, seeds and draws. * The difference survives Holm's correction for the "
         f"{rows.method.nunique()} method(s) in its column, at the 5% level; any other may be noise."
@@ -114,7 +116,11 @@ def calibration(study: Study) -> Table:
     rows = headline_rows(study, list(columns))
     shown, note = _wide(study, rows, ["method"], columns)
     return Table(
-        "calibration", "Calibration on known test images", f"Lower is better, except for accuracy. {note}", shown, rows
+        "calibration",
+        "Calibration on known test images",
+        f"Of the class probabilities. Lower is better, except for accuracy. {note}",
+        shown,
+        rows,
     )
 
 

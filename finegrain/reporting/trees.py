@@ -28,8 +28,9 @@ def class_tree(study: Study) -> Iterator[Chart]:
     sets = {lineage[:level]: name for lineage, level, name in zip(held.lineage, held.level, held.set, strict=True)}
     colours = {name: COLOURS[1 + place % (len(COLOURS) - 1)] for place, name in enumerate(dict.fromkeys(held.set))}
     leads_to_holdout = {node[:depth] for node in sets for depth in range(len(node))}
+    column = max(1.75, max(len(name) for leaf in tree.leaves for name in leaf) / 15)
     is_large = len(tree.leaves) > _MAX_ROWS
-    figure, (axes,) = canvas.panels(1, 1, width=min(canvas.PAGE, max(canvas.COLUMN, 1.75 * len(tree.levels))))
+    figure, (axes,) = canvas.panels(1, 1, width=min(canvas.PAGE, max(canvas.COLUMN, column * len(tree.levels))))
     lines = 0
 
     def draw(node: Lineage, colour: str) -> float:
@@ -45,18 +46,19 @@ def class_tree(study: Study) -> Iterator[Chart]:
                 : _MAX_ROWS // 4
             ] or children[:10]
             name += " (in part)" if node else ""
+        name = canvas.wrapped(name, int(15 * figure.get_figwidth() / len(tree.levels)))
         if children:
             places = [draw(child, colour) for child in children]
             height = (places[0] + places[-1]) / 2
             _fork(axes, len(node) - 1, height, places, colour if node else "none")
         else:
-            height, lines = lines, lines + 1
+            height, lines = lines + name.count("\n") / 2, lines + 1 + name.count("\n")
         if node:
             weight = "bold" if node in sets else "normal"
             axes.text(
                 len(node) - 1,
                 height,
-                canvas.short(name, min(24, int(15 * figure.get_figwidth() / len(tree.levels)))),
+                name,
                 color=colour,
                 va="center",
                 size=7 - canvas.is_narrow(),

@@ -4,23 +4,19 @@ import base64
 from collections.abc import Iterator
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 from finegrain.detector.card.sentences import advice, in_sentences
 from finegrain.detector.fitting.examples import BLANK
 from finegrain.detector.storage.bundle import Bundle
+from finegrain.files.html import rendered
 from finegrain.runtime.version import __version__
 
 
 def card_of(bundle: Bundle) -> str:
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters["percent"] = lambda share: "–" if share is None else f"{share:.0%}"
     estimate, examples = bundle.estimate, bundle.examples
     has_irrelevant = bool(examples and (examples.irrelevant.texts("role") != BLANK).any())
     jpegs = bundle.thumbnails.by_hash
-    return environment.get_template("card.html").render(
+    return rendered(
+        Path(__file__).with_name("card.html"),
         info=bundle.info,
         estimate=estimate,
         sentences=in_sentences(estimate),

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from numpy.typing import NDArray
 
 from finegrain.boxes.box import EXTENT, ORIENTED
@@ -20,6 +19,7 @@ from finegrain.config.lineage import Lineage, ancestry, path_of
 from finegrain.discovery.review.pictures import Shown, View, Viewer
 from finegrain.discovery.sentences import in_sentences
 from finegrain.files.folders import write_info
+from finegrain.files.html import rendered
 from finegrain.files.tables import write_csv
 from finegrain.runtime.atomic import atomic_path, write_text
 from finegrain.runtime.hashing import digest
@@ -83,9 +83,8 @@ def write_review(folder: Path, detector: Reviewed, batch: ReviewedBatch, verdict
         sentences = in_sentences(verdicts)
         if len(shown) < len(table):
             sentences.append(f"The {len(table) - len(shown):,} most ordinary pictures are only in verdicts.csv.")
-        environment = Environment(loader=FileSystemLoader(files), autoescape=True, undefined=StrictUndefined)
         scripts = [f"{name}.js" for name in _SCRIPTS]
-        page = environment.get_template("review.html").render(data=data, sentences=sentences, scripts=scripts)
+        page = rendered(files / "review.html", data=data, sentences=sentences, scripts=scripts)
         write_text(scratch / "index.html", page)
         write_csv(scratch / "verdicts.csv", verdicts)
         write_info(scratch, "summary", _summary(verdicts))

@@ -57,6 +57,7 @@ const actions = (() => {
     const input = inputs.find(({ value }) => !value.trim()) ?? inputs.at(-1);
     input.focus();
     input.select();
+    follow(input);
   }
 
   const moveTo = (id, pictures = targets()) => change(pictures, () => work.move(pictures, id));

@@ -139,7 +139,9 @@ const sections = (() => {
     focus(id, picture = members.get(id)?.[0]) {
       if (!members.has(id)) return;
       reveal(id, picture);
-      drawn.get(id).images.get(picture)?.focus();
+      const image = drawn.get(id).images.get(picture);
+      image?.focus();
+      if (image) actions.follow(image); // A window in the background gets no focus events.
     },
     showMore(id) {
       shown.set(id, (shown.get(id) ?? PICTURES) + 4 * PICTURES);
