@@ -55,16 +55,18 @@ def scale() -> None:
     means = 0.4 * rng.normal(size=(35, 384)).astype(np.float32)
 
     def draw(labels: np.ndarray) -> np.ndarray:
-        return means[labels] + rng.standard_normal((len(labels), 384), np.float32)
+        features = means[labels]
+        for part in np.array_split(features, 20):  # So that the peak of memory is not this script's.
+            part += rng.standard_normal(part.shape, np.float32)
+        return features
 
     labels = np.repeat(np.arange(30), 40)
     detector = Detector.fit(draw(labels), labels)
     for count in (500, 2000, 10_000, 20_000, 100_000):
         features, started = draw(rng.integers(35, size=count)), time.perf_counter()
         made, peak = detector.discover(features).cluster.nunique(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        print(
-            f"{count:,} rows: {made} proposals for 5 classes, {time.perf_counter() - started:.1f} s, {peak / 1e6:.2f} GB"
-        )
+        seconds = time.perf_counter() - started
+        print(f"{count:,} rows: {made} proposals for 5 classes, {seconds:.1f} s, {peak / 1e6:.2f} GB")
 
 
 def main() -> None:

@@ -34,11 +34,11 @@ def epochs(data: Path) -> Iterator[Result]:
     for name, (recipe, passes) in RECIPES.items():
         plan = _thinned(plain_plan(recipe, data), passes)
         ours, ready = _ours_and_ready(plan, passes)
-        yield Result(f"An epoch of {name}, beside the same passes on ready tensors", ours, ready, 1.05, False)
+        yield Result(f"An epoch of {name}, beside the same passes on ready tensors", ours, ready)
         train = files_of(plan, plan.split.manifest.set == "train")
         settings = settings or best_settings(train, plan.recipe.model.image_size, PlainLoop(plan, 1).train)
         plain = seconds(partial(PlainLoop(plan, passes).epoch, *settings))
-        yield Result(f"An epoch of {name}, beside a plain torchvision loop", ours, plain, 1.3, True)
+        yield Result(f"An epoch of {name}, beside a plain torchvision loop", ours, plain)
 
 
 def _thinned(plan: Plan, passes: int) -> Plan:

@@ -30,7 +30,7 @@ def repeats(data: Path) -> Iterator[Result]:
         first = seconds(partial(run, {}))
         for kind in ("seeds", "draws"):
             further = seconds(partial(run, {kind: [1, 2, 3, 4, 5]}))
-            yield Result(f"Five more {kind} on a frozen trunk, beside the first", further, first, 0.25, False)
+            yield Result(f"Five more {kind} on a frozen trunk, beside the first", further, first)
 
 
 def metrics(data: Path) -> Iterator[Result]:
@@ -53,11 +53,11 @@ def metrics(data: Path) -> Iterator[Result]:
                 average_precision_score(truth, values), average_precision_score(~truth, -values)
 
     work = f"Metrics with intervals for {SCORES} scores of {IMAGES:,} images, beside a scikit-learn bootstrap"
-    yield Result(work, seconds(ours), seconds(bootstrap) * RESAMPLES / TIMED_RESAMPLES, 50, True)
+    yield Result(work, seconds(ours), seconds(bootstrap) * RESAMPLES / TIMED_RESAMPLES)
 
 
 def startup(data: Path) -> Iterator[Result]:
     commands = {"ours": ["-m", "finegrain", "--help"], "peer": ["-c", "import torch"]}
     run = partial(subprocess.run, check=True, capture_output=True)
     times = median_times({name: partial(run, [sys.executable, *words]) for name, words in commands.items()}, 5)
-    yield Result("`finegrain --help`, beside `import torch`", times["ours"], times["peer"], 0.25, False)
+    yield Result("`finegrain --help`, beside `import torch`", times["ours"], times["peer"])

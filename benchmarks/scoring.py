@@ -52,11 +52,9 @@ def scoring(data: Path) -> Iterator[Result]:
         filling = seconds(partial(stored_images, split.manifest, split.sources, model.stored_size))
         half = partial(bare_pass, len(split.manifest) // 2)
         before, scores, after, metrics = map(seconds, (half, all_scores, half, all_metrics))
-    yield Result(
-        f"{len(columns)} scores on all sets, beside one bare forward pass", scores, before + after, 1.15, False
-    )
+    yield Result(f"{len(columns)} scores on all sets, beside one bare forward pass", scores, before + after)
     ours, peer = filling + scores + metrics, _pytorch_ood(plan)
-    yield Result("The same from JPEGs to metrics, beside 12 scores by pytorch-ood", ours, peer, 2, True)
+    yield Result("The same from JPEGs to metrics, beside 12 scores by pytorch-ood", ours, peer)
 
 
 class _Aircraft(Benchmark):

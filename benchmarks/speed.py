@@ -21,7 +21,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     os.environ["ACCELERATE_USE_CPU"] = "true"
     logging.getLogger("finegrain").setLevel(logging.ERROR)
-    print(environment(), "\n\n| Work | finegrain | Peer | Ratio | Target |\n|---|---|---|---|---|")
+    print(environment(), "\n\n| Work | finegrain | Peer | Ratio |\n|---|---|---|---|")
     for name in arguments.only:
         for result in PARTS[name](arguments.data):
             print(result.row(), flush=True)

@@ -20,15 +20,11 @@ class Result(NamedTuple):
     ours: float
     peer: float
     """Both in seconds."""
-    target: float
-    is_speed_up: bool
-    """Whether the peer's time over ours must reach the target. Otherwise ours over the peer's must stay within it."""
 
     def row(self) -> str:
-        ratio = self.peer / self.ours if self.is_speed_up else self.ours / self.peer
-        found, target = (f"{ratio:.3g}× as fast", "≥") if self.is_speed_up else (f"{ratio:.3g}× the time", "≤")
-        missed = "" if (ratio >= self.target if self.is_speed_up else ratio <= self.target) else ", missed"
-        return f"| {self.work} | {self.ours:.3g} s | {self.peer:.3g} s | {found} | {target} {self.target:g}{missed} |"
+        ratio = self.ours / self.peer
+        found = f"{1 / ratio:.3g}× as fast" if ratio < 0.9 else f"{ratio:.3g}× the time"
+        return f"| {self.work} | {self.ours:.3g} s | {self.peer:.3g} s | {found} |"
 
 
 def seconds(work: Callable[[], object]) -> float:

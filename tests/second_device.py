@@ -10,12 +10,11 @@ import traceback
 from pathlib import Path
 
 import torch
+from device_jobs import do
 from torch.overrides import TorchFunctionMode
 from torch.utils import backend_registration
 from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
-
-import finegrain
 
 REFUSED, OPERATIONS = set(), [0]
 
@@ -113,20 +112,6 @@ KERNELS.impl("_efficientzerotensor", lambda size, **named: torch.zeros(size, **n
 KERNELS.impl("_copy_from", copy_from, "PrivateUse1")
 
 
-def do(job, folder):
-    if job.get("own_model"):
-        split = finegrain.load_split(folder.parent / job["own_model"] / "split")
-        layers = torch.nn.Flatten(), torch.nn.Linear(192, 8), torch.nn.ReLU(), torch.nn.Linear(8, len(split.classes))
-        model = torch.nn.Sequential(*layers).to(DEVICE)
-        return finegrain.evaluate_model(model, split, folder, image_size=8, scores=["knn", "vim", "odin"])
-    run = finegrain.train(job["recipe"], folder)
-    detector = finegrain.Detector.load(finegrain.export(run, folder.with_suffix(".detector")))
-    assert detector.predict(pictures := torch.randint(255, (3, 20, 20, 3)).byte().numpy()).verdict.all()
-    if job.get("adds"):
-        detector.add(pictures, [["new"] * 3] * 3).discover(pictures)
-    return run
-
-
 if __name__ == "__main__":
     file, found = Path(sys.argv[1]), {}
     os.environ["FINEGRAIN_DEVICE"] = str(DEVICE)
@@ -138,7 +123,7 @@ if __name__ == "__main__":
         before, scores = OPERATIONS[0], []
         try:
             with FromLists():
-                scores = list(do(job, file.parent / name).info["scores"])
+                scores = list(do(job, file.parent / name, DEVICE).info["scores"])
         except Exception:
             REFUSED.add(traceback.format_exc(-7))
         found[name] = {"refused": sorted(REFUSED), "operations": OPERATIONS[0] - before, "scores": scores}

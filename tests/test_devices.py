@@ -1,10 +1,11 @@
-"""Every method and score on a stand-in for a second device. It shows nothing about real kernels."""
+"""Every method and score on CUDA or, without it, on a stand-in that shows nothing about real kernels."""
 
 import json
 import subprocess
 import sys
 
 import pytest
+import torch
 from builders import OUTLIERS, ROOT, faults_of, tiny_recipe, write
 from stand_ins import tiny_backbones
 from torch.utils import backend_registration
@@ -55,7 +56,8 @@ def found(tmp_path_factory):
         for name, keys in recipes.items()
     }
     file = write(folder / "jobs.json", jobs | {"own": {"own_model": "baseline"}})
-    subprocess.run([sys.executable, ROOT / "tests/second_device.py", file], check=True, timeout=400)
+    script = "device_jobs.py" if torch.cuda.is_available() else "second_device.py"
+    subprocess.run([sys.executable, ROOT / "tests" / script, file], check=True, timeout=400)
     return json.loads(file.read_text())
 
 

@@ -65,9 +65,10 @@ def _quick_and_offline(monkeypatch, tmp_path):
 
 
 @pytest.mark.usefixtures("_quick_and_offline")
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
-def test_the_commands_lead_from_photos_to_verdicts(follow, tmp_path, page):
-    follow(page)
+@pytest.mark.parametrize("pages", [["README.md"], ["docs/tutorial.md", "docs/study-tutorial.md"]], ids=str)
+def test_the_commands_lead_from_photos_to_verdicts(follow, tmp_path, pages):
+    for page in pages:
+        follow(page)
     assert len((tmp_path / "out/verdicts.csv").read_text().splitlines()) == 7
     assert list(tmp_path.glob("out/*/report/figures/auroc_by_level.png"))
 

@@ -82,5 +82,6 @@ def _reviewed_batch(detector: Detector, batch: EmbeddedBatch, table: pd.DataFram
         for picture in sound
     ]
     nearest = torch.cat([part.logits.topk(_NEAREST).indices for part in batch.outputs.parts()])
-    points = likeness_points(detector.bundle, batch.outputs.features)
-    return ReviewedBatch(table[table.error == ""], pictures, points.numpy(), nearest.numpy())
+    judged = table[table.error == ""]
+    points = likeness_points(detector.bundle, batch.outputs.features, judged.p_value.to_numpy(float))
+    return ReviewedBatch(judged, pictures, points.numpy(), nearest.numpy())

@@ -64,11 +64,11 @@ def discovered(bundle: Bundle, batch: EmbeddedBatch, groups: Any) -> pd.DataFram
     return table
 
 
-def likeness_points(bundle: Bundle, features: Tensor) -> Tensor:
+def likeness_points(bundle: Bundle, features: Tensor, p_values: NDArray[np.float64]) -> Tensor:
     """Unit vectors that are alike where the pictures are."""
     if not len(features):
         return features
-    return Space.of(features, known).points(features) if (known := _known(bundle)) else batch_points(features)
+    return Space.of(features, p_values, known).points(features) if (known := _known(bundle)) else batch_points(features)
 
 
 def _known(bundle: Bundle) -> FitData | None:

@@ -50,7 +50,8 @@ def propose(
     temperature = head_temperature(known)
     false = _false_pockets(known, temperature, copy_limit)
     scan = Scan.of(features, objects, p_values, known, discriminant_head(known, temperature))
-    pockets = sorted(scan.grown(scan.pockets(false.evidence_at(LEVEL))), key=lambda pocket: -pocket.evidence)
+    pockets = scan.grown(scan.joined(scan.pockets(false.evidence_at(LEVEL))))
+    pockets.sort(key=lambda pocket: -pocket.evidence)
     pockets = [pocket for pocket in pockets if len(np.unique(objects[pocket.rows])) >= FEWEST_OBJECTS]
     found = (Proposal(pocket.rows, false.p_value(pocket.evidence)) for pocket in pockets)
     return [one for one in found if one.p_value <= _SURE or np.median(p_values[one.rows]) <= _UNUSUAL]

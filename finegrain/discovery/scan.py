@@ -1,6 +1,7 @@
 """One batch laid beside the stored examples, and searched for pockets."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -51,23 +52,43 @@ class Scan:
             return (1 / (1 + odds)).numpy(), sizes.numpy()
 
         linked = _linked_rows(firsts, p_values)
-        space, stored_linked = Space.of(features[linked], known), np.sort(_shuffled(stored_firsts)[:LINKED])
+        space, stored_linked = (
+            Space.of(features[linked], p_values[linked], known),
+            np.sort(_shuffled(stored_firsts)[:LINKED]),
+        )
         batch = Side(space.points(features), linked, weights, *expectations(features))
         chance, sizes = (values[kept.numpy()] for values in expectations(stored))
         examples = Side(space.points(stored)[kept], stored_linked, stored_weights, chance, sizes)
         return Scan(batch, examples, labels, p_values)
 
-    def pockets(self, least: float) -> list[Pocket]:
+    @cached_property
+    def _apart(self) -> float:
         means = class_means(self.examples.points, self.labels)[0]
-        others = means[:: -(-len(means) // LINKED)]
-        to_next = squared_distances(others, means).topk(2, largest=False).values[:, 1]
-        return find_pockets(self.batch, self.examples, self.p_values, least, _APART * float(to_next.quantile(0.5)))
+        to_next = squared_distances(means[:: -(-len(means) // LINKED)], means).topk(2, largest=False).values[:, 1]
+        return _APART * float(to_next.quantile(0.5))
+
+    def pockets(self, least: float) -> list[Pocket]:
+        return find_pockets(self.batch, self.examples, self.p_values, least, self._apart)
+
+    def joined(self, pockets: list[Pocket]) -> list[Pocket]:
+        """One class may lie on several branches of the tree. The clearest part gives the evidence."""
+        while len(pockets) > 1:
+            means = torch.stack([self.batch.points[pocket.rows].mean(dim=0) for pocket in pockets])
+            errors = (1 - means.square().sum(dim=1)) / torch.tensor([len(pocket.rows) - 1 for pocket in pockets])
+            distances = (squared_distances(means, means) - 2 * (errors + errors.unsqueeze(1))).fill_diagonal_(torch.inf)
+            if distances.min() > self._apart:
+                break
+            pair = divmod(int(distances.argmin()), len(pockets))
+            first, second = (pockets[number] for number in pair)
+            others = [pocket for number, pocket in enumerate(pockets) if number not in pair]
+            pockets = [Pocket(np.union1d(first.rows, second.rows), max(first.evidence, second.evidence)), *others]
+        return pockets
 
     def grown(self, pockets: list[Pocket]) -> list[Pocket]:
         """A tree's branches are ragged. Each picture goes to the nearest pocket or known class, if that is in reach."""
         points, (means, residuals) = self.batch.points, class_means(self.examples.points, self.labels)
         reach = residuals.square().sum(dim=1).quantile(_REACH)
-        for _ in range(_ROUNDS if pockets else 0):
+        for _ in range(_ROUNDS):
             centres = torch.cat([*(points[pocket.rows].mean(dim=0, keepdim=True) for pocket in pockets), means])
             homes = _homes(points, centres, reach)
             for number, pocket in enumerate(pockets):  # One that is more varied than the known classes keeps its own.

@@ -1,0 +1,40 @@
+"""The work that the device tests do. `device_jobs.py JOBS.json` does it on a real GPU."""
+
+import json
+import sys
+import traceback
+from pathlib import Path
+
+import torch
+
+import finegrain
+
+
+def do(job, folder, device):
+    if job.get("own_model"):
+        split = finegrain.load_split(folder.parent / job["own_model"] / "split")
+        layers = torch.nn.Flatten(), torch.nn.Linear(192, 8), torch.nn.ReLU(), torch.nn.Linear(8, len(split.classes))
+        model = torch.nn.Sequential(*layers).to(device)
+        return finegrain.evaluate_model(model, split, folder, image_size=8, scores=["knn", "vim", "odin"])
+    run = finegrain.train(job["recipe"], folder)
+    detector = finegrain.Detector.load(finegrain.export(run, folder.with_suffix(".detector")))
+    assert detector.predict(pictures := torch.randint(255, (3, 20, 20, 3)).byte().numpy()).verdict.all()
+    if job.get("adds"):
+        detector.add(pictures, [["new"] * 3] * 3).discover(pictures)
+    return run
+
+
+def allocations():
+    return torch.cuda.memory_stats().get("allocation.all.allocated", 0)
+
+
+if __name__ == "__main__":
+    file, found = Path(sys.argv[1]), {}
+    for name, job in json.loads(file.read_text()).items():
+        before, scores, refused = allocations(), [], []
+        try:
+            scores = list(do(job, file.parent / name, "cuda").info["scores"])
+        except Exception:
+            refused.append(traceback.format_exc(-7))
+        found[name] = {"refused": refused, "operations": allocations() - before, "scores": scores}
+    file.write_text(json.dumps(found))
