@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -7,8 +8,15 @@ from builders import tiny_recipe
 
 import finegrain
 from finegrain.cli import main
+from finegrain.reporting import canvas
 
 torch.set_num_threads(1)  # The trained weights then do not depend on the number of cores.
+gc.set_threshold(200_000)  # torch and its kin make millions of objects, which every full collection walks through.
+canvas._STYLE["pdf.fonttype"] = 3  # Embedding TrueType would take half of a report's time.
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,6 +3,7 @@
 Importing this changes torch for good, so it runs as a process of its own: `second_device.py JOBS.json`.
 """
 
+import gc
 import json
 import os
 import sys
@@ -116,6 +117,7 @@ if __name__ == "__main__":
     file, found = Path(sys.argv[1]), {}
     os.environ["FINEGRAIN_DEVICE"] = str(DEVICE)
     torch.set_num_threads(1)
+    gc.disable()
     torch.autograd.set_multithreading_enabled(False)
     torch.inference_mode = torch.no_grad  # A wrapper's views need version counters.
     for name, job in json.loads(file.read_text()).items():

@@ -74,7 +74,7 @@ def tiny_backbones(folder):
     small = {"num_hidden_layers": 4, "num_attention_heads": 2, "intermediate_size": 32}
     vision, words = (
         small | {"image_size": 32, "patch_size": 8},
-        ["?", "a", "photo", "of", "Plank", "Swift", "Delta", "Moth", "100", "200", *"ABC"],
+        ["?", "a", "photo", "of", "plank", "swift", "delta", "moth", "100", "200", *"abc"],
     )
     text = small | {"hidden_size": 24, "vocab_size": len(words), "max_position_embeddings": 8}
     config = transformers.SiglipConfig(text_config=text, vision_config=vision | {"hidden_size": 24})

@@ -134,8 +134,9 @@ def test_tuning_never_sees_what_judges_it_and_goes_on_after_a_kill(folder, small
         return train(job, *others)
 
     monkeypatch.setattr(tuning, "train_network", watched)
-    keys = {"model.backbone": f"hf:{folder}/dinov2", "model.image_size": 16, "model.trim": False, "model.depth": 2}
-    keys |= {"model.views": "one", "train.epochs": 12, "train.lr": 3e-3}
+    keys = {"model.backbone": f"hf:{folder}/dinov2", "model.image_size": 16, "model.trim": True, "model.depth": 2}
+    # With this read-out, the frozen network leaves much to gain.
+    keys |= {"model.readout": ["spread"], "model.views": "one", "train.epochs": 9, "train.lr": 3e-3}
     with pytest.raises(KeyboardInterrupt):
         finegrain.fit("photos", "thorough", effort="thorough", set=keys)
     finegrain.fit("photos", "thorough", effort="thorough", set=keys)

@@ -99,7 +99,7 @@ def test_class_names_is_the_models_own_zero_shot_odds_and_is_reported_apart(fold
     )
     pixels = torch.tensor(np.stack([read_picture(row, run.split.sources, (32, 32)) for row in rows.itertuples()]))
     tokens = tokenizer(
-        [f"a photo of a {name}" for name in names], padding="max_length", max_length=8, return_tensors="pt"
+        [f"a photo of a {name.lower()}" for name in names], padding="max_length", max_length=8, return_tensors="pt"
     )
     logits = model(tokens.input_ids, pixels.permute(0, 3, 1, 2) / 127.5 - 1).logits_per_image.detach()
     is_trained = torch.tensor([name in [leaf[-1] for leaf in run.split.classes] for name in names])
@@ -227,7 +227,7 @@ def test_the_onnx_graph_of_pictures_gives_the_answers_of_predict(folder, base):
     import onnxruntime
 
     model = {"backbone": f"hf:{folder}/dinov2", "inference": "int8", "tokens": "merged", "readout": ["class"]}
-    changes = {"model": model | {"resize": 36}, "scores": "msp"}
+    changes = {"model": model | {"resize": 36, "depth": 2}, "scores": "msp"}
     run = folder / "run" if base == "best" else finegrain.train(folder / "recipe.yaml", folder / "fast", set=changes)
     out = finegrain.export(run, folder / f"onnx-{base}", onnx=True)
     session, detector = onnxruntime.InferenceSession(out / "pictures.onnx"), finegrain.Detector.load(out)

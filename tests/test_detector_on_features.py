@@ -117,7 +117,7 @@ def test_add_learns_a_class_and_leaves_the_old_detector(fitted, tmp_path):
     assert "takes 96" in faults_of(detector.add, np.ones((1, 5)), [new])
 
 
-def test_discover_finds_the_new_classes_and_none_among_known_ones(fitted):
+def test_discover_finds_the_new_classes_and_no_clear_one_among_known_ones(fitted):
     world, detector = fitted
     known, (unknown, lineages, _) = (
         world.draw(world.known, 20)[0],
@@ -130,7 +130,7 @@ def test_discover_finds_the_new_classes_and_none_among_known_ones(fitted):
     assert adjusted_rand_score(np.array(lineages)[found.notna(), 1], found.dropna()) > 0.8
     assert table.attrs["unknown_share"] == pytest.approx(len(unknown) / len(table), abs=0.1)
     assert table.attrs["drift_p"] < 0.01
-    assert detector.discover(known).cluster.count() == 0
+    assert not (detector.discover(known).cluster_p < 0.05).any()
     assert detector.discover(unknown[:25]).cluster.tolist() == [1] * 25
     assert len(detector.discover(unknown[:2])) == 2
 

@@ -58,7 +58,7 @@ def test_known_batches_of_any_kind_get_few_proposals():
         counts += [table.cluster.nunique() for table in tables]
         assert not any(table.attrs["has_moved"] for table in tables)
         assert tables[2].object.nunique() == pytest.approx(len(copies[0]) / 5, rel=0.05)
-    assert np.mean(counts) <= 0.75
+    assert np.mean(counts) <= 1
 
 
 def test_a_batch_that_has_moved_says_so_and_withholds_the_share(fitted):

@@ -52,6 +52,7 @@ def follow(tmp_path, monkeypatch, cli):
 @pytest.fixture
 def _quick_and_offline(monkeypatch, tmp_path):
     """Narrow networks with random weights stand in for the pretrained ones."""
+    monkeypatch.setattr("finegrain.models.backbones.int8.HAS_GRAPH", False)  # Compiling is slow.
     create = timm.create_model
     names = "google/siglip-base-patch16-224", "facebook/dinov2-small"
     for folder, name in zip(tiny_backbones(tmp_path / "tiny"), names, strict=True):

@@ -52,7 +52,7 @@ def test_float_swapped_and_overhanging_boxes_give_the_same_chips(tmp_path, voc):
     [
         ('<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>', "000000.xml: not plain"),
         ('<?xml version="1.0" encoding="GB2312"?><annotation/>', "000000.xml: not plain"),
-        (f"<annotation>{ship_object(TYPES[2], (600, 0, 700, 9))}</annotation>", "leaves nothing of its 500x60"),
+        (f"<annotation>{ship_object(TYPES[2], (600, 0, 700, 9))}</annotation>", "no area inside its frame of 500x60"),
         (f"<annotation>{ship_object(TYPES[2], ('nan', 0, 9, 9))}</annotation>", "object 1: <bndbox/xmin> is missing"),
     ],
     ids=["entity", "encoding", "outside", "nan"],

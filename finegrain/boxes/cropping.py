@@ -28,7 +28,7 @@ class Cropping(Settings):
 
     def cut(self, frame: OpenFrame, box: Box) -> Image.Image:
         if not has_area(box, frame.width, frame.height):
-            raise PictureError(NO_AREA)
+            raise PictureError(f"{NO_AREA} of {frame.width}x{frame.height} pixels")
         if self.turn:
             centre, along, size = _rectangle(box)
             if along[1]:

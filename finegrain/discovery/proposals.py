@@ -29,16 +29,22 @@ class Proposal(NamedTuple):
 
 
 class _FalsePockets(NamedTuple):
-    """In known batches they come at some rate, and the evidence of each exceeds `_WEAK` by an exponential amount."""
+    """In known batches they come at some rate, and the evidence of each exceeds `_WEAK` by an exponential amount.
+
+    Its mean is known from only `count` of them, which makes the tail heavier: a Lomax distribution.
+    """
 
     rate: float
     excess: float
+    count: int
 
     def p_value(self, evidence: float) -> float:
-        return -math.expm1(-self.rate * math.exp((_WEAK - evidence) / self.excess))
+        tail = (1 + max(0.0, evidence - _WEAK) / (self.count * self.excess)) ** -self.count
+        return -math.expm1(-self.rate * tail)
 
     def evidence_at(self, p_value: float) -> float:
-        return _WEAK + max(0.0, self.excess * math.log(self.rate / -math.log1p(-p_value)))
+        tail = min(1.0, -math.log1p(-p_value) / self.rate)
+        return _WEAK + self.count * self.excess * (tail ** (-1 / self.count) - 1)
 
 
 def propose(
@@ -75,4 +81,4 @@ def _false_pockets(known: FitData, temperature: float, copy_limit: float | None)
         scan = Scan.of(features, objects, p_values, rest, discriminant_head(rest, temperature))
         excesses += [pocket.evidence - _WEAK for pocket in scan.pockets(_WEAK)]
         tried += 1
-    return _FalsePockets(len(excesses) / max(1, tried), float(np.mean(excesses)))
+    return _FalsePockets(len(excesses) / max(1, tried), float(np.mean(excesses)), len(excesses))

@@ -71,7 +71,7 @@ class Chart:
     def save(self, folder: Path, prefix: str) -> None:
         write_csv(folder / f"{prefix}{self.name}.csv", self.data)
         self.figure.savefig(folder / f"{prefix}{self.name}.png", dpi=200)
-        self.figure.set_layout_engine("none")  # Laid out once is enough.
+        self.figure.set_layout_engine(None)  # Laid out once is enough.
         self.figure.savefig(folder / f"{prefix}{self.name}.svg", metadata={"Date": None})
         self.figure.savefig(folder / f"{prefix}{self.name}.pdf", metadata={"CreationDate": None})
 
