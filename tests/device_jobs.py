@@ -4,10 +4,27 @@ import json
 import sys
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
+import pandas as pd
 import torch
 
 import finegrain
+from finegrain.detector.fitting import thorough
+
+
+def tune(backbone, folder):
+    """A search, both stages of a tuning, and a detector that is stored and grows."""
+    pictures, labels = torch.randint(255, (208, 8, 8, 3)).byte().numpy(), list(range(8)) * 26
+    keys = {"backbone": backbone, "image_size": 16, "depth": 1, "views": "mirror", "readout": ["class", "spread"]}
+    keys = {"model": keys | {"shrinkage": 0.2}, "train": {"epochs": 2, "batch_size": 64}, "detector": {"novel": "knn"}}
+    merits = iter([0.5, 0.9])  # So that the tuned backbone is kept, though noise can teach it nothing.
+    with patch.object(thorough, "by_class", lambda *_: pd.DataFrame([[next(merits)] * 2])):
+        detector = finegrain.Detector.fit(pictures, labels, effort="thorough", set=keys)
+    assert "tuned backbone is kept" in detector.bundle.info.adaptation["tuning"]
+    finegrain.Detector.load(detector.save(folder)).add(pictures[:3] // 2, ["new"] * 3).predict(pictures[:2])
+    return SimpleNamespace(info={"scores": []})
 
 
 def do(job, folder, device):
@@ -16,6 +33,8 @@ def do(job, folder, device):
         layers = torch.nn.Flatten(), torch.nn.Linear(192, 8), torch.nn.ReLU(), torch.nn.Linear(8, len(split.classes))
         model = torch.nn.Sequential(*layers).to(device)
         return finegrain.evaluate_model(model, split, folder, image_size=8, scores=["knn", "vim", "odin"])
+    if job.get("tunes"):
+        return tune(job["tunes"], folder)
     run = finegrain.train(job["recipe"], folder)
     detector = finegrain.Detector.load(finegrain.export(run, folder.with_suffix(".detector")))
     assert detector.predict(pictures := torch.randint(255, (3, 20, 20, 3)).byte().numpy()).verdict.all()

@@ -187,23 +187,6 @@ def test_cheap_arithmetic_stays_near_fp32_and_ignores_the_batch(folder, monkeypa
     assert cheap.digest() != exact.digest()
 
 
-@pytest.mark.parametrize("has_positions", [True, False])
-def test_merged_tokens_give_the_networks_own_output_where_nothing_is_lost(folder, monkeypatch, has_positions):
-    """Either every patch is kept; or, without positions, a picture of two colours has only two different patches."""
-    if has_positions:
-        monkeypatch.setattr("finegrain.models.backbones.merging._KEPT", {6: 1.0})
-    whole, merging = (backbone_of(f"hf:{folder}/dinov2", tokens=tokens) for tokens in ("all", "merged"))
-    images = torch.rand(3, 3, 32, 32)
-    with torch.no_grad():
-        if not has_positions:
-            images[:, :, :16], images[:, :, 16:] = torch.rand(2, 3, 3, 1, 1)
-            for backbone in (whole, merging):
-                backbone.root.embeddings.position_embeddings.zero_()
-        assert torch.allclose(merging(images), whole(images), atol=1e-4)
-        assert has_positions or not torch.allclose(merging(noise := torch.rand(3, 3, 32, 32)), whole(noise), atol=1e-6)
-    assert merging.digest() != whole.digest()
-
-
 @pytest.mark.parametrize("hidden", [None, "nothing", "a row"])
 def test_a_graph_loses_its_attention_mask_only_if_that_hides_nothing(hidden):
     mask = None if hidden is None else torch.ones(4, 4, dtype=torch.bool)
@@ -226,7 +209,7 @@ def test_a_graph_loses_its_attention_mask_only_if_that_hides_nothing(hidden):
 def test_the_onnx_graph_of_pictures_gives_the_answers_of_predict(folder, base):
     import onnxruntime
 
-    model = {"backbone": f"hf:{folder}/dinov2", "inference": "int8", "tokens": "merged", "readout": ["class"]}
+    model = {"backbone": f"hf:{folder}/dinov2", "inference": "int8"}
     changes = {"model": model | {"resize": 36, "depth": 2}, "scores": "msp"}
     run = folder / "run" if base == "best" else finegrain.train(folder / "recipe.yaml", folder / "fast", set=changes)
     out = finegrain.export(run, folder / f"onnx-{base}", onnx=True)

@@ -30,7 +30,7 @@ OF_OTHER_MODELS = {
     "mcd": ["discrepancy"],
 }
 SETTINGS = {"ensemble": {"members": 2}, "mc_dropout": {"passes": 2}, "split_ensemble": {"search_batches": 1}}
-JOBS = [*METHODS, "lbfgs", "best", "own"]
+JOBS = [*METHODS, "lbfgs", "best", "own", "thorough"]
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,8 @@ def found(tmp_path_factory):
         name: {"recipe": str(tiny_recipe(folder, hierarchy, f"{name}.yaml", **plain | keys)), "adds": name == "best"}
         for name, keys in recipes.items()
     }
-    file = write(folder / "jobs.json", jobs | {"own": {"own_model": "baseline"}})
+    jobs |= {"own": {"own_model": "baseline"}, "thorough": {"tunes": f"hf:{folder}/dinov2"}}
+    file = write(folder / "jobs.json", jobs)
     script = "device_jobs.py" if torch.cuda.is_available() else "second_device.py"
     subprocess.run([sys.executable, ROOT / "tests" / script, file], check=True, timeout=400)
     return json.loads(file.read_text())

@@ -42,8 +42,8 @@ class Candidates:
 
     @cached_property
     def base(self) -> ModelSettings:
-        """int8 would have to be compiled for every candidate, and merged tokens give only one depth."""
-        return self.changed(self.start, inference="auto", tokens="all")
+        """int8 would have to be compiled for every candidate."""
+        return self.changed(self.start, inference="auto")
 
     @cached_property
     def _network(self) -> Any:

@@ -53,7 +53,6 @@ class Probes:
     def _parts(self, model: ModelSettings, name: str, view: int) -> Parts:
         if (key := (name, model.input_name, view)) not in self._kept:
             whole = {"backbone": name, "depth": None, "views": "one", "readout": self.readouts, "inference": "fp32"}
-            whole["tokens"] = "all"
             self._kept[key] = self._probed(frozen_backbone(model.model_copy(update=whole)).members[0], view)
         return self._kept[key]
 

@@ -12,7 +12,6 @@ from finegrain.compute.tensor_files import tensors_digest
 from finegrain.models.backbones import engines, huggingface
 from finegrain.models.backbones.engines import Engine
 from finegrain.models.backbones.int8 import int8_engine
-from finegrain.models.backbones.merging import MergingTransformer
 from finegrain.models.backbones.readouts import Readouts
 from finegrain.models.backbones.repositories import DESCRIPTION
 from finegrain.models.backbones.settings import VIEW_COUNTS, BackboneSettings
@@ -60,21 +59,14 @@ class Backbone(nn.Module):
 
     @torch.no_grad()
     def _measure_widths(self) -> list[int]:
-        blank, reader = self.eval().normalise(torch.zeros(1, 3, *self.settings.image_size)), self.reader
+        black = torch.zeros(1, 3, *self.settings.image_size, device=self.device)
+        blank, reader = self.eval().normalise(black), self.reader
         return [part.shape[1] for part in (reader.parts(blank) if isinstance(reader, Readouts) else [reader(blank)])]
 
     @property
     def reader(self) -> nn.Module:
         """Normalised images to features."""
-        if self._merges:
-            return MergingTransformer(self.net)
         return self.net if self.settings.readout == ["class"] else Readouts(self.net, self.settings.readout)
-
-    @property
-    def _merges(self) -> bool:
-        """Other read-outs need every patch, and other networks run as they are."""
-        is_able = self.settings.readout == ["class"] and getattr(self.net, "kind", "") == "dinov2"
-        return self.settings.tokens == "merged" and self.is_frozen and is_able
 
     @property
     def members(self) -> list["Backbone"]:
@@ -147,10 +139,9 @@ class Backbone(nn.Module):
         """Of all that the frozen part's output depends on."""
         architecture = self.architecture() or self.settings.names[0].removeprefix("timm/")
         if self.is_frozen:
-            options: list[str] = [] if self.settings.views == "one" else [self.settings.views]
-            options += ["merged"] if self._merges else []
+            views = [] if self.settings.views == "one" else [self.settings.views]
             return digest(
-                architecture, tensors_digest(self.state_dict()), self.settings.readout, self.arithmetic, *options
+                architecture, tensors_digest(self.state_dict()), self.settings.readout, self.arithmetic, *views
             )
         fixed = {name: parameter for name, parameter in self.named_parameters() if not parameter.requires_grad}
         buffers = nn.ModuleList([self.normalise, *self._frozen]).named_buffers()

@@ -19,8 +19,8 @@ from finegrain.runtime.errors import InputError, listed, needs_extra
 from finegrain.runtime.hashing import digest, file_digest
 
 _CLASS_TOKENS = ("cls_token", "class_embedding")
-_IN_FP32: dict[str, Any] = {"torch_dtype": torch.float32}
-"""transformers 5 would round the weights to the type that their configuration names."""
+AS_STORED: dict[str, Any] = {"torch_dtype": torch.float32, "use_kernels": False}
+"""transformers 5 would round the weights to their configuration's type, and swap layers for code from the Hub."""
 _OURS = "finegrain"
 """The key of a stored configuration under which our own choices are."""
 
@@ -87,7 +87,7 @@ class Transformer(nn.Module):
         if tensors.keys() == expected:
             return tensors
         options = {"config": self.model.config, "state_dict": dict(tensors), "output_loading_info": True}
-        loaded, info = self.model.from_pretrained(None, **options, **_IN_FP32)
+        loaded, info = self.model.from_pretrained(None, **options, **AS_STORED)
         return {
             name: t for name, t in loaded.state_dict().items() if name in expected and name not in info["missing_keys"]
         }
@@ -106,7 +106,7 @@ def from_hub(name: str, pretrained: bool, size: Size) -> tuple[Transformer, dict
     transformers, missing = library(), []
     if pretrained:
         options = {"use_safetensors": True, "trust_remote_code": False, "output_loading_info": True}
-        model, info = transformers.AutoModel.from_pretrained(name, **options, **_IN_FP32)
+        model, info = transformers.AutoModel.from_pretrained(name, **options, **AS_STORED)
         missing = list(info["missing_keys"])
     else:
         model = transformers.AutoModel.from_config(

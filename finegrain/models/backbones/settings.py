@@ -49,8 +49,6 @@ class BackboneSettings(Settings):
     readout: Annotated[list[Readout], BeforeValidator(as_list), Field(min_length=1)] = ["class"]
     inference: Literal["fp32", "auto", "bf16", "int8"] = "fp32"
     """The arithmetic that a frozen backbone runs in."""
-    tokens: Literal["all", "merged"] = "all"
-    """Whether a frozen DINOv2 merges like patches as it goes, which is faster and changes its features a little."""
     draft: bool = True
     """Whether a large JPEG is decoded at a fraction of its size, which is faster and changes its pixels a little."""
 

@@ -64,7 +64,8 @@ class TextTower:
 @torch.no_grad()
 def _embedded(name: str, files: str, prompts: tuple[str, ...]) -> tuple[Tensor, Tensor]:
     transformers = huggingface.library()
-    model = transformers.AutoModel.from_pretrained(name, use_safetensors=True, trust_remote_code=False).float().eval()
+    options = {"use_safetensors": True, "trust_remote_code": False, **huggingface.AS_STORED}
+    model = transformers.AutoModel.from_pretrained(name, **options).eval()
     is_clip = model.config.model_type == "clip"
     projection = model.visual_projection.weight.T if is_clip else torch.eye(model.config.vision_config.hidden_size)
 
