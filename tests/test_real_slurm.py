@@ -18,7 +18,7 @@ OPTIONS = (
 
 
 def test_a_study_that_is_requeued_goes_on_and_gives_the_local_weights(tmp_path):
-    recipe, out = tiny_recipe(tmp_path, train={"epochs": 40}), tmp_path / "study"
+    recipe, out = tiny_recipe(tmp_path, train={"epochs": 80}), tmp_path / "study"
     with ThreadPoolExecutor(1) as pool:
         study = pool.submit(finegrain.run, recipe, out, slurm=OPTIONS)
         while not (study.done() or list(out.glob("runs/*/checkpoint*"))):
@@ -27,7 +27,7 @@ def test_a_study_that_is_requeued_goes_on_and_gives_the_local_weights(tmp_path):
         subprocess.run(["scontrol", "requeue", job], check=True)
         study.result()
     assert "Restarts=1" in subprocess.check_output(["scontrol", "show", "job", job], text=True)
-    assert "Resuming" in "".join(log.read_text() for log in out.glob("slurm/*.out"))
+    assert "Going on after epoch" in "".join(log.read_text() for log in out.glob("slurm/*.out"))
     assert same_weights(next(out.glob("runs/*")), finegrain.train(recipe, tmp_path / "local"))
 
 
