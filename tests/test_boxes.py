@@ -280,3 +280,26 @@ def test_the_real_files_give_their_documented_counts():
     assert {box.path.parts[-3] for box in open_boxes(DATA / "aquarium/data.yaml", [DATA / "aquarium/test"]).boxes} == {
         "test"
     }
+
+
+def test_a_card_with_no_wanted_box_gives_whole_results(world, tmp_path, cli):
+    folder, boxes = world
+    rows = [(frame, *box, 0.3) for frame, _, box in boxes]
+    pd.DataFrame(rows, columns=["path", *EXTENT, "confidence"]).to_csv(tmp_path / "b.csv", index=False)
+    given = folder / "detector", folder / "frames", "--boxes", tmp_path / "b.csv", "--min-confidence", "0.5"
+    for kind in ("csv", "megadetector", "coco", "label-studio"):
+        code, printed = cli("predict", *given, "--format", kind, "--out", tmp_path / kind, "--draw", tmp_path / "drawn")
+        assert (code, "24 passed over" in printed, "NaN" in (tmp_path / kind).read_text()) == (0, True, False)
+    code, printed = cli("discover", *given, "--out", tmp_path / "review")
+    assert (code, "24 passed over" in printed) == (0, True)
+
+
+def test_a_table_marks_boxes_as_irrelevant(tmp_path):
+    boxes = write_frames(tmp_path / "frames", 12)
+    rows = [(frame, *box, name, "Yes" if name == "grey" else "") for frame, name, box in boxes]
+    pd.DataFrame(rows, columns=["path", *EXTENT, "label", "Irrelevant"]).to_csv(tmp_path / "b.csv", index=False)
+    assert fit(tmp_path / "frames", tmp_path / "d", boxes=tmp_path / "b.csv").classes == [
+        ("blue",),
+        ("green",),
+        ("red",),
+    ]

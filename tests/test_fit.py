@@ -80,7 +80,7 @@ def test_folders_a_table_a_hierarchy_and_python_give_one_detector(folder, tmp_pa
     [
         (["--effort", "best"], "no effort 'best'"),
         (["--accept", "95"], "less than 1"),
-        (["--group", "burst"], "no file's name holds this pattern"),
+        (["--group", "burst"], "no name of a picture in"),
         (["--levels", "kind"], "belongs 1 class folder(s) deep"),
         (["--irrelevant", "nowhere"], "no such folder"),
         (["--set", "model.freeze=none"], "--effort thorough"),
@@ -177,3 +177,31 @@ def test_draws_in_turn_hold_each_class_out_once_and_init_asks_for_them(folder, t
     recipe = {"hierarchy": str(hierarchy), "model": {"backbone": "resnet_mini", "image_size": 16}, "draws": 6}
     finegrain.check(write(tmp_path / "r.yaml", recipe))
     assert "of the 6 draws differ" in caplog.text
+
+
+def specimens(root, name, colour, count):
+    """Five pictures of each, in a folder of its own."""
+    return [path for n in range(count) for path in coloured(root / name / f"{name}{n}", "{n}.png", colour, 5)]
+
+
+@pytest.mark.parametrize("group", ["folder", "Specimen"])
+def test_add_counts_objects_as_fit_did(tmp_path, group):
+    def labels(part, colours, count):
+        paths = [path for name, colour in colours.items() for path in specimens(tmp_path / part, name, colour, count)]
+        rows = [f"{path.relative_to(tmp_path)};{path.parts[-3]};{path.parts[-2]}" for path in paths]
+        table = write(tmp_path / f"{part}.csv", "\n".join(["March;Lab 2;draft", "File;Label;Specimen", *rows]))
+        return tmp_path / part if group == "folder" else table
+
+    old = labels("old", {"red": (200, 60, 60), "blue": (60, 60, 200)}, 8)
+    assert fit(old, tmp_path / "d", group=group).classes == [("blue",), ("red",)]
+    bigger = finegrain.add(tmp_path / "d", labels("new", {"green": (60, 200, 60)}, 2), tmp_path / "bigger")
+    assert ("green",) in bigger.classes and "2 different object(s)" in bigger.changes
+
+
+def test_a_review_inside_the_batch_is_not_judged(folder, tmp_path, caplog):
+    coloured(tmp_path / "new", "{n}.png", (60, 200, 60), 6)
+    finegrain.discover(folder / "detector", tmp_path / "new", tmp_path / "new/review")
+    assert len(finegrain.predict(folder / "detector", tmp_path / "new", group_by="(burst)")) == 6
+    assert "each is judged alone" in caplog.text
+    moved = Detector.load(folder / "detector").edit(rename={"teal": "/other/teal"})
+    assert ("other", "teal") in moved.classes

@@ -41,7 +41,7 @@ def add(
     old = opened_for_change(detector, out)
     examples_of(old.bundle, str(detector))
     frames = labelled_frames(labels, boxes, min_confidence, categories)
-    pictures, lineages, groups = read_labels(Path(labels), old.levels, old.classes, frames=frames)
+    pictures, lineages, groups = read_labels(Path(labels), old.bundle.info, old.classes, frames=frames)
     bigger = old.add(pictures, lineages, groups=groups, banner=banner)
     bigger.save(out)
     return bigger

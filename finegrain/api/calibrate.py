@@ -36,7 +36,9 @@ def calibrate(
     """
     old = Detector.load(detector) if out is None else opened_for_change(detector, out)
     frames = labelled_frames(labels, boxes, min_confidence, categories)
-    pictures, lineages, groups = read_labels(Path(labels), old.levels, old.classes, may_be_short=True, frames=frames)
+    pictures, lineages, groups = read_labels(
+        Path(labels), old.bundle.info, old.classes, may_be_short=True, frames=frames
+    )
     new = old.calibrate(pictures, lineages, groups=groups, accept=accept, banner=banner)
     if out is not None:
         new.save(out)

@@ -7,6 +7,7 @@ from typing import Any
 from finegrain.adaptation.search import Choice
 from finegrain.boxes.placing import check_unused
 from finegrain.compute import distributed
+from finegrain.config.lineage import IRRELEVANT
 from finegrain.config.overrides import Overrides
 from finegrain.detector.detector import Detector
 from finegrain.detector.fitting.from_pictures import choose, fit_pictures, key_of
@@ -19,7 +20,6 @@ from finegrain.runtime.locks import using_cache
 from finegrain.runtime.paths import PathLike
 from finegrain.runtime.progress import log
 from finegrain.sources.boxes import boxes_source
-from finegrain.sources.labelling import IRRELEVANT
 from finegrain.splits.labelled import irrelevant_folder, read_labelled, read_labelled_boxes
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from finegrain.boxes.box import EXTENT, ORIENTED, Annotation, BoxFile, Corners, Frame, from_extent, stated_size
-from finegrain.files.tables import Table, column_key, find_table, read_table, unguarded
+from finegrain.config.lineage import IRRELEVANT
+from finegrain.files.tables import YES, Table, column_key, find_table, read_table, unguarded
 from finegrain.runtime.errors import InputError, listed
 
 TABLE = "a table"
@@ -57,6 +58,8 @@ def read_box_table(path: Path, levels: Sequence[str]) -> BoxFile:
         found.frames[frame] = Frame(stated_size(*_numbers(table, row, sizes, place) or (0, 0)), group)
         if corners := _corners(table, row, columns, place):
             names = tuple(unguarded(row[column_key(label)]) for label in labels)
+            if row.get(IRRELEVANT, "").casefold() in YES:
+                names = (IRRELEVANT,)
             score = next(iter(_numbers(table, row, [confidence], place)), None)
             found.boxes.append(Annotation(frame, corners, names, place, False, score, row.get("category", "")))
     values = [value for box in found.boxes for value in box.corners]

@@ -2,6 +2,8 @@
 
 Lineage = tuple[str, ...]
 """Names from the top of the tree down."""
+IRRELEVANT = "irrelevant"
+"""The name of the folder and of the column for junk; and why such a record is `dropped`."""
 
 
 def path_of(node: Lineage) -> str:

@@ -80,6 +80,12 @@ def _renamed(node: Lineage, name: str, classes: Sequence[Lineage]) -> Lineage:
         if len(others) > 1:
             raise InputError(f"rename: '{name}' could be {listed(map(path_of, others))}. Write the path of one.")
         return others[0]
-    path = tuple(map(clean_name, name.split("/")))
-    is_path = len(path) == len(node) > 1 and all(path) and any(known[0] == path[0] for known in classes)
-    return path if is_path else (*node[:-1], name)
+    path = tuple(map(clean_name, name.removeprefix("/").split("/")))
+    is_whole = len(path) == len(node) and all(path)
+    if is_whole and (name.startswith("/") or any(known[0] == path[0] for known in classes)):
+        return path
+    if name.startswith("/"):
+        raise InputError(f"rename: the path '{name}' must have {len(node)} name(s), as '{path_of(node)}' has.")
+    if len(path) > 1:
+        log.warning("'%s' is taken for one name. To move '%s', write its whole new path after a /.", name, node[-1])
+    return (*node[:-1], name)

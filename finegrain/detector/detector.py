@@ -156,6 +156,8 @@ class Detector:
         batch = self._embed(pictures, banner)
         if groups is None and group_by:
             _warn_of_groups_across_folders(batch.names, groups := _groups_by(group_by, batch), group_by)
+            if not any(groups):
+                log.warning("No picture's name holds the pattern '%s', so each is judged alone.", group_by)
         if groups is None:
             table, features = picture_verdicts(rule, batch), batch.outputs.features
         else:

@@ -26,6 +26,8 @@ class DetectorInfo(Settings):
     trained_on_boxes: bool = False
     group_pattern: str | None = None
     """What the names of one object's pictures shared in training."""
+    group_column: str | None = None
+    """The column that named the objects in training."""
     feature_names: list[str] | None = None
     """The columns of the table that it was fitted on, if they had names."""
     transformers: str | None = None

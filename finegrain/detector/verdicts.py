@@ -59,7 +59,11 @@ def _table(paths: Sequence[str], columns: dict[str, Any], errors: Sequence[str])
             columns[name] = np.full(len(errors), *((np.nan,) if isinstance(values, np.ndarray) else ("", object)))
             columns[name][is_sound] = values
     last = {"suggestion": columns.pop("suggestion")} if "suggestion" in columns else {}
-    return pd.DataFrame({"path": paths} | columns | {"error": errors} | last)
+    columns = {"path": paths} | columns | {"error": errors} | last
+    if not len(errors):  # pandas would take the empty lists of texts for numbers.
+        texts = [name for name, values in columns.items() if not isinstance(values, np.ndarray)]
+        columns |= dict.fromkeys(texts, pd.Series(dtype=str))
+    return pd.DataFrame(columns)
 
 
 def _in_words(verdict: str, label: str) -> str:

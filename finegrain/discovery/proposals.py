@@ -31,20 +31,20 @@ class Proposal(NamedTuple):
 class _FalsePockets(NamedTuple):
     """In known batches they come at some rate, and the evidence of each exceeds `_WEAK` by an exponential amount.
 
-    Its mean is known from only `count` of them, which makes the tail heavier: a Lomax distribution.
+    Its mean is known from only the `observed` ones, which makes the tail heavier: a Lomax distribution.
     """
 
     rate: float
     excess: float
-    count: int
+    observed: int
 
     def p_value(self, evidence: float) -> float:
-        tail = (1 + max(0.0, evidence - _WEAK) / (self.count * self.excess)) ** -self.count
+        tail = (1 + max(0.0, evidence - _WEAK) / (self.observed * self.excess)) ** -self.observed
         return -math.expm1(-self.rate * tail)
 
     def evidence_at(self, p_value: float) -> float:
         tail = min(1.0, -math.log1p(-p_value) / self.rate)
-        return _WEAK + self.count * self.excess * (tail ** (-1 / self.count) - 1)
+        return _WEAK + self.observed * self.excess * (tail ** (-1 / self.observed) - 1)
 
 
 def propose(

@@ -19,6 +19,8 @@ _SYSTEM_FOLDERS = {
 }  # fmt: skip
 """What macOS, Windows and network drives keep among a user's files."""
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "ehthumbs.db"}
+_OF_A_REVIEW = "page/review.css"
+"""Marks a folder that `discover` wrote, whose thumbnails are no pictures of the user's."""
 
 
 def find_pictures(root: Path, quietly: bool = False) -> list[Path]:
@@ -40,6 +42,8 @@ def files_below(folder: Path, inside: frozenset[Path] = frozenset()) -> Iterator
         return
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.name.startswith(".") or entry.name.casefold() in _SYSTEM_FOLDERS | _SYSTEM_FILES:
+            continue
+        if entry.is_dir() and os.path.isfile(os.path.join(entry.path, _OF_A_REVIEW)):
             continue
         yield from files_below(Path(entry.path), inside | {real}) if entry.is_dir() else [Path(entry.path)]
 

@@ -14,11 +14,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from finegrain.files.delimited import parse_delimited
+from finegrain.files.finding import SUFFIXES
 from finegrain.files.text import read_text
 from finegrain.files.workbooks import Lines, read_sheets
 from finegrain.runtime.atomic import atomic_path, write_text
 from finegrain.runtime.errors import InputError, listed, suggest
 
+YES, NO = ("yes", "y", "true", "1", "1.0", "1,0", "x"), ("", "no", "n", "false", "0", "0.0", "0,0")
 _HEADER_SEARCH_ROWS = 20
 _PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm")
@@ -126,11 +128,14 @@ def _lines(path: Path, column: str, encoding: str | None) -> tuple[Lines, str]:
 
 
 def _find_header(lines: Lines, column: str) -> int | None:
-    """With no column to look for, the first of the fullest rows."""
+    """With no column to look for, a full row: the last above the first name of a picture, or else the first."""
     top = [cells for _, cells in lines[:_HEADER_SEARCH_ROWS]]
     if not column:
         filled = [sum(map(bool, cells)) for cells in top]
-        return next((index for index, count in enumerate(filled) if count >= 0.7 * max(filled) and count > 1), None)
+        full = [index for index, count in enumerate(filled) if count >= 0.7 * max(filled) and count > 1]
+        named = [index for index in full if any(cell.lower().endswith(tuple(SUFFIXES)) for cell in top[index])]
+        above = [index for index in full if named and index < named[0]]
+        return above[-1] if above else next(iter(full), None)
     return next((index for index, cells in enumerate(top) if column_key(column) in map(column_key, cells)), None)
 
 

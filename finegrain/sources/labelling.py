@@ -5,22 +5,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from finegrain.config.lineage import Lineage
+from finegrain.config.lineage import IRRELEVANT, Lineage
 from finegrain.files.finding import PictureIndex
 from finegrain.files.pictures import Box
-from finegrain.files.tables import Table, column_key, unguarded
+from finegrain.files.tables import NO, YES, Table, column_key, unguarded
+from finegrain.runtime.errors import InputError
 from finegrain.runtime.hashing import digest_bytes, picture_key
 from finegrain.sources.base import Record
 from finegrain.sources.folder import Folder
 from finegrain.sources.table import Cells, LabelTable, RowError
 
-IRRELEVANT = "irrelevant"
-"""The name of the folder and of the column; and why such a record is `dropped`."""
-_YES, _NO = ("yes", "y", "true", "1", "1.0", "1,0", "x"), ("", "no", "n", "false", "0", "0.0", "0,0")
-
 
 class LabelledFolder(Folder):
     """Its records have the folders that they lie in, however many."""
+
+    def absent(self, layout: str) -> InputError:
+        return InputError(f"{self.root}: there is no picture in this folder. Check the path.")
 
     def labelled(self) -> list[Record]:
         return [_marked(record) if is_irrelevant(record.lineage[:1]) else record for record in self.records([])]
@@ -41,10 +41,10 @@ class LabelledTable(LabelTable):
 
     def _record(self, table: Table, row: Cells, lineage: Lineage, partition: str) -> Record:
         record, mark = super()._record(table, row, lineage, "train"), row.get(IRRELEVANT, "")
-        if mark.casefold() not in (*_YES, *_NO):
+        if mark.casefold() not in (*YES, *NO):
             raise RowError(f"{IRRELEVANT} is '{mark}'. Write yes or no, or leave it empty.")
         is_named_so = is_irrelevant(tuple(filter(None, lineage)))
-        return _marked(record) if mark.casefold() in _YES or is_named_so else record
+        return _marked(record) if mark.casefold() in YES or is_named_so else record
 
     def _located(self, record: Record, row: int, index: PictureIndex) -> Record:
         located = super()._located(record, row, index)

@@ -8,19 +8,20 @@ from typing import Any
 
 import pandas as pd
 
+from finegrain.config.lineage import IRRELEVANT
 from finegrain.files.text import clean_name
-from finegrain.runtime.errors import Faults, InputError
+from finegrain.runtime.errors import Faults, InputError, listed
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.paths import PathLike, find_yaml, shipped
 from finegrain.runtime.progress import log
 from finegrain.sources.base import Record, Source
 from finegrain.sources.boxes import Boxes
 from finegrain.sources.camtrap_dp import CamtrapDP, package_in
-from finegrain.sources.folder import Folder, folder_levels
+from finegrain.sources.folder import folder_levels
 from finegrain.sources.frames import FrameSource
-from finegrain.sources.groups import groups_of
+from finegrain.sources.groups import BY_FOLDER, groups_of
 from finegrain.sources.guessing import announced, guess_columns
-from finegrain.sources.labelling import IRRELEVANT, LabelledFolder, LabelledTable, is_irrelevant
+from finegrain.sources.labelling import LabelledFolder, LabelledTable, is_irrelevant
 from finegrain.sources.table import LabelTable
 from finegrain.sources.units import exif_days
 from finegrain.splits.duplicates import copy_numbers
@@ -43,6 +44,7 @@ class LabelledPictures:
     levels: list[str]
     name: str = "fitted"
     group_pattern: str | None = None
+    group_column: str | None = None
 
     @property
     def known(self) -> pd.DataFrame:
@@ -87,7 +89,7 @@ def read_labelled(
         source, levels = CamtrapDP(root=package.resolve()), levels or CamtrapDP.levels
         records = _with_whole_lineages(source.records(levels), levels, str(given))
     elif path.exists():
-        source, records, levels = _of_folder(path, levels) if path.is_dir() else _of_table(path, levels, group)
+        source, records, levels = _of_folder(path, levels, group) if path.is_dir() else _of_table(path, levels, group)
         records = _with_whole_lineages(records, levels, str(given))
     else:
         raise InputError(f"{given}: there is no such folder, table or hierarchy. Check the path.")
@@ -95,15 +97,16 @@ def read_labelled(
     if group and not isinstance(source, LabelTable):
         pattern, records = group, _grouped(source, records, group, str(given))
     units = source.units(levels) if isinstance(source, LabelTable) else {}
-    return labelled_pictures(source, records, levels, str(given), skip_broken, units, path.resolve().stem, pattern)
+    pictures = labelled_pictures(source, records, levels, str(given), skip_broken, units, path.resolve().stem, pattern)
+    return replace(pictures, group_column=source.columns.get("group")) if isinstance(source, LabelTable) else pictures
 
 
 def _grouped(source: Source, records: Sequence[Record], pattern: str, at: str) -> list[Record]:
     names = groups_of([PurePath(source.locate(record.path)) for record in records], pattern)
     if not any(names):
         raise InputError(
-            f"--group {pattern}: {at} has no columns, and no file's name holds this pattern. Write `folder`, or "
-            r"a pattern such as '(burst\d+)_'."
+            f"--group {pattern}: no name of a picture in {at} holds this pattern. Write `folder`, or a pattern such "
+            r"as '(burst\d+)_'. In a table of boxes, name the column `group`, and leave the flag out."
         )
     return [record._replace(group=name or record.group) for record, name in zip(records, names, strict=True)]
 
@@ -158,10 +161,17 @@ def inspected(
     return source, table
 
 
-def _of_folder(root: Path, levels: Sequence[str]) -> tuple[Source, list[Record], Sequence[str]]:
+def _of_folder(root: Path, levels: Sequence[str], group: str | None) -> tuple[Source, list[Record], Sequence[str]]:
     source = LabelledFolder(root=root.resolve())
     records = source.labelled()
     named = [record._replace(partition="") for record in records if not record.dropped]
+    if group == BY_FOLDER:
+        if loose := [record.path for record in named if len(record.lineage) < 2]:
+            raise InputError(
+                f"--group folder: {root} must hold CLASS/OBJECT/picture.jpg, but has {listed(loose, 2)}. Give each "
+                "object a folder inside its class's, or leave the flag out."
+            )
+        named = [record._replace(lineage=record.lineage[:-1]) for record in named]
     levels = levels or folder_levels(root, named)
     named = source.at_levels(named, levels)
     if len(named[0].lineage) != len(levels):
@@ -212,4 +222,4 @@ def _of_hierarchy(
 def irrelevant_folder(folder: PathLike) -> Source:
     if not Path(folder).expanduser().is_dir():
         raise InputError(f"--irrelevant {folder}: there is no such folder. Name a folder of irrelevant pictures.")
-    return Folder(root=Path(folder).expanduser().resolve())
+    return LabelledFolder(root=Path(folder).expanduser().resolve())

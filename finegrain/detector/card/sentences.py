@@ -1,5 +1,6 @@
 """The estimate in plain sentences, and what would improve it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -37,7 +38,7 @@ def in_sentences(estimate: Estimate) -> list[str]:
         )
     if not unit:
         lines += [
-            f"Of a whole new {branch['level']}, it catches {with_interval(branch, 'caught')}."
+            f"Of a whole new {_level_in_words(branch['level'])}, it catches {with_interval(branch, 'caught')}."
             for branch in estimate["branches"]
         ]
     return [*lines, *_scope(estimate), "The ranges are 95% intervals over classes."]
@@ -85,3 +86,8 @@ def advice(estimate: Estimate, has_irrelevant: bool) -> Iterator[str]:
         yield f"{share:.0%} of {name} is taken for {other}. Add pictures that show the difference, or merge the two."
     if not has_irrelevant:
         yield "It has seen no junk. If your pictures hold some, give ten of each kind as `--irrelevant`."
+
+
+def _level_in_words(level: str) -> str:
+    """Class folders give their levels no names."""
+    return re.sub(r"^level(\d+)$", r"branch at level \1", level)

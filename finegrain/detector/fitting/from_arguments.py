@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from finegrain.compute.large_tensors import separate_copy
+from finegrain.config.lineage import IRRELEVANT as IRRELEVANT_SOURCE
 from finegrain.config.lineage import Lineage, default_levels
 from finegrain.detector.fitting.examples import IRRELEVANT, Examples, row_hashes
 from finegrain.detector.fitting.from_pictures import fit_features, fit_pictures
@@ -14,10 +15,10 @@ from finegrain.detector.fitting.options import FitOptions
 from finegrain.detector.inputs import as_features, as_pictures, column_names
 from finegrain.detector.labels import as_group_names, as_lineages
 from finegrain.detector.storage.bundle import Bundle
+from finegrain.files.text import comma_list
 from finegrain.runtime.errors import InputError
 from finegrain.runtime.locks import using_cache
 from finegrain.sources.given import GivenPictures
-from finegrain.sources.labelling import IRRELEVANT as IRRELEVANT_SOURCE
 from finegrain.splits.labelled import labelled_pictures
 from finegrain.splits.spellings import with_known_spelling
 
@@ -25,6 +26,7 @@ from finegrain.splits.spellings import with_known_spelling
 def fit_given(
     given: Any, lineages: Any, groups: Any, levels: Sequence[str] | None, irrelevant: Any, options: FitOptions
 ) -> Bundle:
+    levels = comma_list(levels)
     is_grey_stack = isinstance(given, np.ndarray) and given.ndim == 3  # One picture alone could not be fitted on.
     pictures = as_pictures(list(given) if is_grey_stack else given, may_be_grey=False)
     features = as_features(given) if pictures is None else torch.empty(len(pictures), 0)

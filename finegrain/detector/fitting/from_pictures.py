@@ -100,6 +100,7 @@ def _info(pictures: LabelledPictures, options: FitOptions) -> DetectorInfo:
         settings=options.recipe.detector,
         trained_on_boxes=bool(pictures.table.box.notna().any()),
         group_pattern=pictures.group_pattern,
+        group_column=pictures.group_column,
         history=[Event(action="fit", summary=f"{len(pictures.table):,} pictures, with the effort {options.effort}")],
     )
 
