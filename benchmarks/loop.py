@@ -1,4 +1,4 @@
-"""`discover`, `add`, groups and doubtful labels, on the runs of a study of one sample. No image is run again.
+"""`add`, the drift test, groups and doubtful labels, on the runs of a study of one sample. No image is run again.
 
 The batch is a draw's known test images and all its held-out ones.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.metrics import adjusted_rand_score, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
 import finegrain
 from finegrain.detector.fitting.out_of_fold import label_doubts
@@ -21,19 +21,6 @@ from finegrain.runs.run import OUTPUTS, Run
 from finegrain.scores.fit_data import FitData
 
 PICTURES, BATCH, BATCHES = 10, 200, 20
-
-
-def discovery(detector: finegrain.Detector, features: np.ndarray, rows: pd.DataFrame) -> dict[str, float]:
-    table, is_unknown = detector.discover(features[rows.index]), (rows.set != "test").to_numpy()
-    is_grouped = table.cluster.notna().to_numpy()
-    both = is_grouped & is_unknown
-    return {
-        "unknowns grouped": is_grouped[is_unknown].mean(),
-        "adjusted Rand index": adjusted_rand_score(rows.name[both], table.cluster[both].astype(int)),
-        "known among grouped": (~is_unknown)[is_grouped].mean(),
-        "unknown share, true": is_unknown.mean(),
-        "unknown share, estimated": table.attrs["unknown_share"],
-    }
 
 
 def adding(detector: finegrain.Detector, features: np.ndarray, rows: pd.DataFrame) -> dict[str, float]:
@@ -102,7 +89,7 @@ def measure(run: Run) -> dict[str, float]:
         features, manifest = SavedOutputs.load(run.folder / OUTPUTS).outputs.features.numpy(), run.split.manifest
         rows = manifest[(manifest.set == "test") | (manifest.role == "holdout")]
         rows = rows.assign(name=rows.lineage.map("/".join))
-        found = [part(detector, features, rows) for part in (discovery, adding, drift, in_threes)]
+        found = [part(detector, features, rows) for part in (adding, drift, in_threes)]
     return {name: value for part in [*found, swapped_labels(run, features)] for name, value in part.items()}
 
 

@@ -175,8 +175,6 @@ def _report(placed: PlacedBoxes) -> None:
         log.warning("%d box(es) have no frame among the pictures: %s.", len(lost), listed(dict.fromkeys(lost), 3))
     if flat := [box.annotation.place for box in placed.boxes if box.error == NO_AREA]:
         log.warning("%d box(es) have no area: %s.", len(flat), listed(flat, 3))
-    if passed := sum(not box.is_wanted for box in placed.boxes):
-        log.info("%d box(es) are of other categories or of too low a confidence, and are passed over.", passed)
     counts = Counter((box.frame, box.corners, box.names) for box in file.boxes)
     if repeats := len(file.boxes) - len(counts):
         log.warning("%s: %d box(es) repeat an earlier one, as when a detector is run twice.", file.path, repeats)

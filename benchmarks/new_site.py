@@ -1,0 +1,55 @@
+"""`discover` and `calibrate` on known classes whose pictures are blurred and recoloured, as by another camera.
+
+    python benchmarks/new_site.py DATA birds-sample
+
+The detector is that of the first draw of `fit.py`. Some changed pictures calibrate it, and the others test it.
+"""
+
+import argparse
+from dataclasses import replace
+
+import numpy as np
+from fit import divided
+from PIL import Image, ImageFilter
+
+from finegrain import Detector
+from finegrain.detector.fitting.from_pictures import fit_pictures
+from finegrain.detector.fitting.options import fit_options
+from finegrain.splits.labelled import read_labelled
+from finegrain.splits.manifest import read_picture
+
+LABELLED = 150
+_SEPIA = (0.39, 0.77, 0.19, 0, 0.35, 0.69, 0.17, 0, 0.27, 0.53, 0.13, 0)
+
+
+def changed(pixels: np.ndarray) -> Image.Image:
+    picture = Image.fromarray(pixels).convert("RGB")
+    return picture.filter(ImageFilter.GaussianBlur(max(picture.size) / 150)).convert("RGB", _SEPIA)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("hierarchy")
+    arguments = parser.parse_args()
+    pictures = read_labelled(arguments.hierarchy, [], None, arguments.data, skip_broken=True)
+    is_held, is_test = divided(pictures.table, 0, fixed_test=True)
+    train = replace(pictures, table=pictures.table[~is_held & ~is_test].reset_index(drop=True))
+    detector = Detector(fit_pictures(train, fit_options("quick", [], thumbnails=False)))
+    site = pictures.table[~is_held & is_test].sample(frac=1, random_state=0)
+    features = detector.embed([changed(read_picture(row, pictures.sources, None)) for row in site.itertuples()])
+    found = detector.discover(features)
+    print("discover:", found.attrs, found.groupby("cluster").cluster_note.first().tolist())
+    calibrated = detector.calibrate(features[:LABELLED], site.lineage[:LABELLED].tolist())
+    print(calibrated.changes)
+    for name, judge in {"Before": detector, "After": calibrated}.items():
+        verdicts = judge.predict(features[LABELLED:])
+        is_right = verdicts.nearest == [lineage[-1] for lineage in site.lineage[LABELLED:]]
+        print(
+            f"{name}, of {len(verdicts)} other pictures: {(verdicts.verdict == 'known').mean():.1%} accepted, "
+            f"{is_right.mean():.1%} named rightly"
+        )
+
+
+if __name__ == "__main__":
+    main()
