@@ -1,6 +1,8 @@
+import copy
 import gc
 import logging
 import os
+from functools import partial
 
 import pytest
 import torch
@@ -8,11 +10,13 @@ from builders import tiny_recipe
 
 import finegrain
 from finegrain.cli import main
+from finegrain.models import cost
 from finegrain.reporting import canvas
 
 torch.set_num_threads(1)  # The trained weights then do not depend on the number of cores.
 gc.set_threshold(200_000)  # torch and its kin make millions of objects, which every full collection walks through.
 canvas._STYLE["pdf.fonttype"] = 3  # Embedding TrueType would take half of a report's time.
+cost.measure_latency = partial(cost.measure_latency, seconds=0)  # Hundreds of runs would each time themselves.
 
 
 def pytest_collection_finish():
@@ -33,6 +37,13 @@ def trained(tmp_path_factory, _own_cache):
     model = {"backbone": "resnet_mini", "image_size": 32}
     recipe = tiny_recipe(folder, hierarchy, model=model, train={"epochs": 6, "lr": 5e-3, "batch_size": 16})
     return finegrain.train(recipe, folder / "run")
+
+
+@pytest.fixture
+def fitted(fitted_once):
+    """A module's world and detector. The world is a copy, so that what a test draws does not depend on those before."""
+    world, *others = fitted_once
+    return copy.deepcopy(world), *others
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import json
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -12,6 +13,9 @@ import torch
 
 import finegrain
 from finegrain.detector.fitting import thorough
+from finegrain.models import cost
+
+cost.measure_latency = partial(cost.measure_latency, seconds=0)
 
 
 def tune(backbone, folder):

@@ -12,7 +12,7 @@ from finegrain.discovery.drift import drift_p
 
 
 @pytest.fixture(scope="module")
-def fitted():
+def fitted_once():
     world = World()
     return world, Detector.fit(*world.draw(world.known, 30)[:2], levels=["maker", "model"])
 

@@ -49,7 +49,7 @@ def found(tmp_path_factory):
         "train": {},
         "scores": [names, {"name": "combined", "of": ["discriminant", "class_names"]}],
     }
-    plain = {"model": SMALL, "train": {"epochs": 1, "batch_size": 12}}
+    plain = {"model": SMALL, "train": {"epochs": 1, "batch_size": 32}}
     hierarchy = {"source": {"kind": "silhouettes", "per_class": 6}}
     jobs = {
         name: {"recipe": str(tiny_recipe(folder, hierarchy, f"{name}.yaml", **plain | keys)), "adds": name == "best"}

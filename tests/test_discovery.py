@@ -11,7 +11,7 @@ pytestmark = pytest.mark.xdist_group("discovery")
 
 
 @pytest.fixture(scope="module")
-def fitted():
+def fitted_once():
     world = World(makers=6, models=4, width=64, seed=4)
     return world, Detector.fit(*world.draw(world.known, 30)[:2])
 

@@ -93,7 +93,7 @@ def test_two_classes_give_no_figure_for_unknowns(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def fitted():
+def fitted_once():
     world = World(apart=0.4)
     features, lineages, _ = world.draw(world.known, 30)
     return world, features, lineages, Detector.fit(features, lineages)

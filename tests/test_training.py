@@ -189,6 +189,7 @@ def test_an_init_takes_this_split_and_seed_and_is_trained_once(tmp_path, caplog)
 def test_a_frozen_trunk_runs_once_and_its_head_converges(tmp_path, monkeypatch):
     from sklearn.linear_model import LogisticRegression
 
+    monkeypatch.setenv("FINEGRAIN_CACHE", str(tmp_path / "cache"))  # Another test may have run this trunk.
     tiny_recipe(tmp_path, file="base.yaml", train={"epochs": 1})
     recipe = tiny_recipe(tmp_path, init="base.yaml", model={"freeze": "all"}, train={"weight_decay": 0.01})
     seen, frozen_part = [], Backbone.frozen_part

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.xdist_group("upkeep")
 
 
 @pytest.fixture(scope="module")
-def fitted():
+def fitted_once():
     world = World(makers=5, models=4, width=48)
     features, lineages, _ = world.draw(world.known, 30)
     return world, features, lineages, Detector.fit(features, lineages)
