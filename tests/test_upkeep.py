@@ -105,3 +105,7 @@ def test_the_commands_edit_calibrate_and_explain(tmp_path, monkeypatch, cli):
     assert (code, "'mauve'" in printed) == (0, True), printed
     third = Detector.load("third")
     assert (third.classes, third.estimate["pictures"]) == ([("blue",), ("cyan",), ("red",)], 35)
+
+
+def test_renaming_takes_a_mapping(fitted):
+    assert "new names by the old" in faults_of(fitted[-1].edit, rename=["model01-1=other"])

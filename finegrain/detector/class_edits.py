@@ -12,6 +12,8 @@ def edited_classes(
     classes: Sequence[Lineage], rename: Mapping[str, str], remove: Sequence[str], keep: Sequence[str] | None
 ) -> dict[Lineage, Lineage]:
     """What each class that stays becomes. All names are those of the old detector, and may name whole branches."""
+    if not hasattr(rename, "items"):
+        raise InputError(f"rename is {rename!r}. Give the new names by the old, as in {{'747-4': '747-400'}}.")
     faults, staying = Faults(), set(classes)
     for name in remove:
         with faults.collect():
