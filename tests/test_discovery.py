@@ -70,3 +70,27 @@ def test_a_batch_that_has_moved_says_so_and_withholds_the_share(fitted):
     assert found(table, others + labels, world.orphans[:1]) == 1 and table.cluster.nunique() <= 2
     assert all(words in " ".join(in_sentences(table)) for words in ("has moved", ", changed", "calibrate"))
     assert not detector.discover(world.draw(world.siblings + world.orphans, 20)[0]).attrs["has_moved"]
+
+
+def test_a_move_towards_one_class_is_a_move_too(fitted):
+    world, detector = fitted
+    towards = 3 * (world.means[world.known[0]] - np.mean([world.means[leaf] for leaf in world.known], axis=0))
+    table = detector.discover(world.draw(world.known, 20)[0] + towards)
+    assert table.nearest.value_counts(normalize=True).iloc[0] > 0.95
+    assert table.attrs["has_moved"] and table.cluster.nunique() <= 1
+
+
+def test_new_classes_beside_a_harmless_shift_keep_their_share(fitted):
+    world, detector = fitted
+    shift = 0.25 * world.rng.normal(size=64)
+    old, new = world.draw(world.known, 40)[0], world.draw(world.siblings, 40)[0]
+    about = detector.discover(np.concatenate([old, new]) + shift).attrs
+    assert not about["has_moved"]
+    assert about["unknown_share"] == pytest.approx(len(new) / (len(old) + len(new)), abs=0.1)
+
+
+def test_another_subject_has_not_moved(fitted):
+    world, detector = fitted
+    table = detector.discover(3 + 2 * world.rng.normal(size=(300, 64)))
+    assert (table.attrs["has_moved"], table.attrs["unknown_share"]) == (False, 1)
+    assert "if another camera took them" in in_sentences(table)[-1]

@@ -12,11 +12,12 @@ from torch import Tensor
 from finegrain.detector.embedder import EmbeddedBatch
 from finegrain.detector.fitting.fit import fit_data
 from finegrain.detector.labels import as_groups
+from finegrain.detector.moves import explains_drift, known_chances, shift_of
 from finegrain.detector.rule.rule import nearest_classes
 from finegrain.detector.storage.bundle import Bundle
 from finegrain.detector.verdicts import picture_verdicts
 from finegrain.discovery.clusters import batch_points, unusual_groups
-from finegrain.discovery.drift import common_shift, drift_p, unknown_share
+from finegrain.discovery.drift import drift_p, unknown_share
 from finegrain.discovery.objects import copy_limit, object_components
 from finegrain.discovery.proposals import Proposal, propose
 from finegrain.discovery.space import Space
@@ -35,15 +36,14 @@ def discovered(bundle: Bundle, batch: EmbeddedBatch, groups: Any) -> pd.DataFram
     objects = object_components(features, numbers[positions], scale, limit)
     firsts = np.sort(np.unique(objects, return_index=True)[1])
 
-    # A relative score can be low on a picture that is far from everything.
-    is_foreign = (sound.verdict == "foreign").to_numpy()
-    p_values = np.where(is_foreign, 0, sound.p_value.to_numpy(np.float64))
+    is_foreign, p_values = (sound.verdict == "foreign").to_numpy(), known_chances(sound)
     scores = calibration.comparable(torch.tensor(sound.novelty.to_numpy(np.float64)), nearest)
     usual = calibration.novel.calibration if calibration.novel.independent is None else calibration.novel.independent
     drift = drift_p(usual.numpy(), np.where(is_foreign, math.inf, scores.numpy())[firsts])
-    shift = common_shift(features, nearest, known) if known and len(features) else None
+    shift, has_moved = shift_of(bundle, features, nearest, known) if known and len(features) else None, False
     # A detector that was calibrated at the new site sees no drift there, and its shift is then no news.
-    has_moved = shift is not None and drift < _DRIFTED
+    if known and shift is not None and drift < _DRIFTED:
+        has_moved = explains_drift(bundle, features, shift, known)
 
     if known is None:
         proposals = [Proposal(rows, math.nan) for rows in unusual_groups(features, objects, p_values, is_foreign)]

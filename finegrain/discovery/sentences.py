@@ -2,6 +2,8 @@
 
 import pandas as pd
 
+_NEARLY_ALL = 0.8
+
 
 def outcomes_of(table: pd.DataFrame) -> pd.Series:
     """Each row's verdict, or why it has none."""
@@ -30,4 +32,9 @@ def in_sentences(table: pd.DataFrame) -> list[str]:
             f"The unknown share is about {about['unknown_share']:.0%}, and the drift test gives "
             f"p = {about['drift_p']:.3g}."
         )
+        if about["unknown_share"] > _NEARLY_ALL:
+            sentences.append(
+                "Known classes can look this strange too, if another camera took them. If that may be so, label a "
+                "hundred of these pictures, and run `finegrain calibrate` on them."
+            )
     return sentences
