@@ -67,7 +67,7 @@ def fit(
         square: Whether to grow each box to a square. By default not.
         turn: Whether to turn a box until its longer side lies level. By default, if the boxes are oriented.
 
-    Example:
+    Examples:
         >>> finegrain.fit("photos", "out/detector", effort="quick").estimate["caught"]
     """
     folder, options = Path(out), fit_options(effort, set, thumbnails, accept=accept)

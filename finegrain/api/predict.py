@@ -58,7 +58,7 @@ def predict(
     Returns:
         The table of verdicts, whatever the format of `out`.
 
-    Example:
+    Examples:
         >>> finegrain.predict("out/detector", "frames", "verdicts.json", boxes="md.json", categories="animal")
     """
     faults, given = Faults(), list(map(Path, several(images)))

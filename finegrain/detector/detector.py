@@ -36,7 +36,7 @@ from finegrain.splits.spellings import with_known_spelling
 class Detector:
     """Says of each picture whether it is known, novel or foreign. It never changes, and threads may share it.
 
-    Example:
+    Examples:
         >>> detector = finegrain.Detector.load("out/detector")
         >>> detector.predict(["a.jpg", "b.jpg"]).answer
     """
@@ -103,7 +103,7 @@ class Detector:
             irrelevant: Pictures or features of what is to be called foreign.
             set: Recipe keys that the search must keep, as in `{"model.image_size": 112}`.
 
-        Example:
+        Examples:
             >>> detector = finegrain.Detector.fit(paths, species, groups=bursts, effort="quick")
             >>> detector.estimate["caught"]
         """
@@ -138,7 +138,7 @@ class Detector:
             The table of `finegrain predict`. A broken picture's row has only its `path` and its `error`. With `boxes`
             there is a row for each, with `left`, `top`, `width`, `height` and the position of its `frame`.
 
-        Example:
+        Examples:
             >>> detector.predict(["reef.jpg"], boxes=[[(40, 25, 120, 80), (300, 90, 64, 64)]]).answer
         """
         if boxes is not None:
@@ -244,7 +244,7 @@ class Detector:
             keep: The only classes to keep, such as a region's list.
             forget: Examples to drop: their ids, or their pictures or features as `predict` takes them.
 
-        Example:
+        Examples:
             >>> detector.edit(rename={"747-4": "747-400"}, remove=["A380"])
         """
         from finegrain.detector.class_edits import edited_classes
