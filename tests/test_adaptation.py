@@ -20,7 +20,7 @@ from finegrain.inference.frozen import frozen_backbone
 from finegrain.models.settings import ModelSettings
 
 pytestmark = pytest.mark.xdist_group("adaptation")
-EVERY = ["class", "patches", "spread"]
+EVERY = ["class", "patches", "spread", "early_class", "early_patches"]
 CLASSES = 8
 
 
@@ -56,12 +56,14 @@ def backbone_of(name, **keys):
 
 
 def test_a_cut_network_gives_the_hidden_states_of_its_last_block(folder):
-    images, cut = torch.rand(2, 3, 32, 32), backbone_of(f"hf:{folder}/dinov2", depth=2, readout=EVERY).members[0]
+    images, cut = torch.rand(2, 3, 32, 32), backbone_of(f"hf:{folder}/dinov2", depth=3, readout=EVERY).members[0]
     whole = transformers.AutoModel.from_pretrained(folder / "dinov2")
-    tokens = whole.layernorm(whole(cut.normalise(images), output_hidden_states=True).hidden_states[2])
+    states = whole(cut.normalise(images), output_hidden_states=True).hidden_states
+    tokens, early = whole.layernorm(states[3]), torch.layer_norm(states[2], [16])
     expected = [tokens[:, 0], tokens[:, 1:].mean(dim=1), tokens[:, 1:].std(dim=1, correction=0)]
+    expected += [early[:, 0], early[:, 1:].mean(dim=1)]
     torch.testing.assert_close(cut(images), torch.cat(expected, dim=1))
-    assert not [name for name in cut.state_dict() if ".2." in name]
+    assert not [name for name in cut.state_dict() if ".3." in name]
     assert "has 4 blocks" in faults_of(backbone_of, f"hf:{folder}/dinov2", depth=5)
     assert "cannot be cut" in faults_of(backbone_of, "resnet_mini", depth=1)
 
@@ -69,7 +71,9 @@ def test_a_cut_network_gives_the_hidden_states_of_its_last_block(folder):
 @pytest.mark.parametrize("name", ["dinov2", "siglip", "vit_4m"])
 def test_one_pass_gives_what_each_cut_network_gives(folder, name):
     name, images = name if name == "vit_4m" else f"hf:{folder}/{name}", torch.rand(2, 3, 32, 32)
-    found = at_every_depth(backbone_of(name, readout=EVERY).members[0], images, [1, 3, None])
+    whole = backbone_of(name, readout=EVERY).members[0]
+    at_every_depth(whole, images, [1])  # This must leave the network whole.
+    found = at_every_depth(whole, images, [1, 3, None])
     expected = [backbone_of(name, readout=EVERY, depth=depth).members[0](images) for depth in (1, 3, None)]
     torch.testing.assert_close(found, torch.stack(expected, dim=1))
 

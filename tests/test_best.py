@@ -81,6 +81,12 @@ def test_the_read_outs_are_the_models_own_tokens(folder):
     torch.testing.assert_close(ours(images)[:, :128], torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1))
     assert ours.widths == [64, 64, 192]
 
+    ours = backbone_of("test_vit", pretrained=False, readout=["early_class", "early_patches"]).members[0]
+    del ours.net.blocks[3:]
+    seen = []
+    ours.net.blocks[1].register_forward_hook(lambda block, given, tokens: seen.append(torch.layer_norm(tokens, [64])))
+    torch.testing.assert_close(ours(images), torch.cat([seen[0][:, 0], seen[0][:, 1:].mean(dim=1)], dim=1))
+
 
 def test_each_part_weighs_the_same_and_each_backbone_has_its_own_cache_entry(folder, monkeypatch):
     features = scorer_of(Run.open(folder / "run")).known.train.features

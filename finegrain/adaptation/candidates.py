@@ -24,7 +24,11 @@ UNIT_FLOPS = 12.25e9
 """A cost of 1 is DINOv2-small on one picture of 224 pixels: an eighth of a second on two cores."""
 MAX_COST = 4.2
 """No choice is slower to use than `bases/best`."""
-EVERY_READOUT = ["class", "patches", "spread"]
+OUTPUT = ["class"]
+LAST_BLOCK = ["class", "patches", "spread"]
+TWO_CLASS_TOKENS = ["class", "early_class"]
+TWO_BLOCKS = ["class", "patches", "early_class", "early_patches"]
+_READOUTS = (OUTPUT, ["class", "patches"], LAST_BLOCK, TWO_CLASS_TOKENS, TWO_BLOCKS)
 _SIZES = (112, 224)
 _DEPTHS = (1 / 3, 1 / 2, 2 / 3, 5 / 6)
 _LOOKED_AT = 40
@@ -62,10 +66,18 @@ class Candidates:
 
     @property
     def readouts(self) -> list[list[str]]:
-        """The widest comes last."""
         if "readout" in self.given or not has_readouts(self._network):
             return [list(self.base.readout)]
-        return [EVERY_READOUT[:count] for count in (1, 2, 3)]
+        return list(_READOUTS)
+
+    @property
+    def probed_readouts(self) -> list[str]:
+        return list(dict.fromkeys(name for names in self.readouts for name in names))
+
+    def at_depths(self, model: ModelSettings, readout: list[str]) -> list[ModelSettings]:
+        """The whole network comes last."""
+        readout = readout if readout in self.readouts else self.readouts[0]
+        return [self.changed(model, depth=depth, readout=readout) for depth in self.depths]
 
     @property
     def sizes(self) -> list[Any]:

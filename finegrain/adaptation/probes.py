@@ -1,6 +1,6 @@
 """The features of many candidates from few passes: one pass gives every depth and read-out, and views are shared."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ from finegrain.images.store import image_keys
 from finegrain.inference.frozen import frozen_backbone
 from finegrain.inference.inputs import pixel_inputs
 from finegrain.models.backbones.base import Backbone, view_of
-from finegrain.models.backbones.blocks import blocks_of
+from finegrain.models.backbones.blocks import blocks_of, cut
 from finegrain.models.backbones.engines import fixed_copy
 from finegrain.models.backbones.readouts import Readouts
 from finegrain.models.backbones.settings import VIEW_COUNTS
@@ -82,12 +82,16 @@ class Probes:
 def at_every_depth(backbone: Backbone, images: Tensor, depths: Sequence[int | None]) -> Tensor:
     """Images x depths x features, as from networks that were cut there. The blocks run only once."""
     reader, inputs, outputs = fixed_copy(backbone.reader), backbone.normalise(images), list[Any]()
-    blocks = blocks_of(reader.net if isinstance(reader, Readouts) else reader)
-    with watching(blocks, lambda block, given, output: outputs.append(output)):
-        whole = reader(inputs)
+    net = reader.net if isinstance(reader, Readouts) else reader
+    with watching(blocks_of(net), lambda block, given, output: outputs.append(output)):
+        features: dict[int | None, Tensor] = {None: reader(inputs)}
+    repeats = {block: _returning(output) for block, output in zip(blocks_of(net), outputs, strict=True)}
+    with replaced(repeats):
+        for depth in sorted(filter(None, depths), reverse=True):
+            cut(net, depth, backbone.settings.names[0])
+            features[depth] = reader(inputs)
+    return torch.stack([features[depth] for depth in depths], dim=1)
 
-    def cut_at(depth: int) -> Tensor:
-        with replaced(dict.fromkeys(blocks, lambda *_, **__: outputs[depth - 1])):
-            return reader(inputs)
 
-    return torch.stack([cut_at(depth) if depth else whole for depth in depths], dim=1)
+def _returning(output: Any) -> Callable[..., Any]:
+    return lambda *_, **__: output

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from finegrain.adaptation.candidates import MAX_COST, Candidates
+from finegrain.adaptation.candidates import LAST_BLOCK, MAX_COST, OUTPUT, TWO_BLOCKS, TWO_CLASS_TOKENS, Candidates
 from finegrain.adaptation.merit import HideInTurn, Result, best_of, by_class, cheapest_of_best
 from finegrain.adaptation.probes import Probes
 from finegrain.config.lineage import Lineage
@@ -94,10 +94,9 @@ class _Search:
         return self.results[key]
 
     def best_depth(self, step: str, model: ModelSettings) -> Result:
-        """With the widest read-out; and the network's own output, which serves best on subjects that it knows."""
-        candidates, readouts = self.candidates, self.candidates.readouts
-        models = [candidates.changed(model, depth=depth, readout=readouts[-1]) for depth in candidates.depths]
-        models.append(candidates.changed(model, depth=None, readout=readouts[0]))
+        """Class tokens serve best on subjects that the network knows, so they are tried on the whole of it."""
+        models = self.candidates.at_depths(model, LAST_BLOCK)
+        models += [self.candidates.at_depths(model, readout)[-1] for readout in (OUTPUT, TWO_CLASS_TOKENS)]
         return best_of([self.try_out(step, candidate) for candidate in models])
 
     def try_views(self, start: Result) -> tuple[Result, str]:
@@ -120,7 +119,7 @@ def choose_backbone(pictures: LabelledPictures, candidates: Candidates, score: S
     known = FitData.of(
         torch.empty(len(labels), 0), torch.tensor(labels), list(classes), groups=torch.tensor(sample.object.to_numpy())
     )
-    probes = Probes(sample, pictures.sources, candidates.depths, candidates.readouts[-1])
+    probes = Probes(sample, pictures.sources, candidates.depths, candidates.probed_readouts)
     search, (smallest, *larger) = _Search(candidates, probes, known, choosers, score, hide), candidates.sizes
     framings = [
         search.best_depth("framing", candidates.changed(candidates.base, image_size=smallest, **framing))
@@ -132,6 +131,8 @@ def choose_backbone(pictures: LabelledPictures, candidates: Candidates, score: S
     leader = search.best_depth("depth", viewed.candidate).candidate
     for readout in candidates.readouts:
         search.try_out("read-out", candidates.changed(leader, readout=readout))
+    for model in candidates.at_depths(leader, TWO_BLOCKS):
+        search.try_out("read-out", model)
     single = cheapest_of_best(list(search.results.values()))
     if not leader.depth or leader.depth >= _LATE * candidates.blocks:
         try:

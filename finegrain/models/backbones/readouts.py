@@ -1,7 +1,7 @@
 """What is read out of a backbone beside its pooled output."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,13 @@ from finegrain.models.backbones.huggingface import Transformer
 from finegrain.runtime.errors import InputError
 
 _BLOCKS = 3
+_EARLY = 2 / 3
+
+
+class _Block(NamedTuple):
+    summary: Tensor
+    """Its class token, or else the mean of its tokens."""
+    patches: Tensor
 
 
 def has_readouts(net: nn.Module) -> bool:
@@ -27,16 +34,17 @@ class Readouts(nn.Module):
         self.net, self.names = net, names
 
     def parts(self, images: Tensor) -> list[Tensor]:
-        pooled, patches, blocks = (_of_transformers if isinstance(self.net, Transformer) else _of_timm)(
-            self.net, images
-        )
-        # Unlike the last block's tokens, these have passed no final norm, and their size varies widely.
-        blocks = [layer_norm(block.float(), block.shape[1:]) for block in blocks[-_BLOCKS - 1 : -1]]
+        read = _of_transformers if isinstance(self.net, Transformer) else _of_timm
+        pooled, patches, blocks = read(self.net, images)
+        embeddings = int(isinstance(self.net, Transformer))  # transformers lists them before the first block.
+        early = blocks[embeddings + round(_EARLY * (len(blocks) - embeddings)) - 1]
         readers = {
             "class": pooled.float,
             "patches": lambda: patches.float().mean(dim=1),
             "spread": lambda: (patches.float().var(dim=1, correction=0) + 1e-8).sqrt(),
-            "blocks": lambda: torch.cat(blocks, dim=1),
+            "blocks": lambda: torch.cat([_normed(block.summary) for block in blocks[-_BLOCKS - 1 : -1]], dim=1),
+            "early_class": lambda: _normed(early.summary),
+            "early_patches": lambda: _normed(early.patches).mean(dim=1),
         }
         return [readers[name]() for name in self.names]
 
@@ -44,22 +52,28 @@ class Readouts(nn.Module):
         return torch.cat(self.parts(images), dim=1)
 
 
-def _of_transformers(net: Transformer, images: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """The pooled output, the last patches, and each block's class token, or else the mean of its tokens."""
+def _normed(tokens: Tensor) -> Tensor:
+    """Unlike the last block's tokens, earlier ones have passed no final norm, and their size varies widely."""
+    return layer_norm(tokens.float(), tokens.shape[-1:])
+
+
+def _of_transformers(net: Transformer, images: Tensor) -> tuple[Tensor, Tensor, list[_Block]]:
+    """The pooled output, the last patches, and the tokens of the embedding and of each block."""
     outputs = net.outputs(images, output_hidden_states=True)
-    last = outputs.last_hidden_state.float()
     skipped = net.has_class_token + getattr(net.model.config, "num_register_tokens", 0) + (net.kind == "deit")
-    patches = last.flatten(2).mT if last.ndim == 4 else last[:, skipped:]
-    return (
-        net.pooled(outputs),
-        patches,
-        [net.summary(tokens.float()) for tokens in outputs.hidden_states[-_BLOCKS - 1 :]],
-    )
+
+    def patches_of(tokens: Tensor) -> Tensor:
+        return tokens.flatten(2).mT if tokens.ndim == 4 else tokens[:, skipped:]
+
+    blocks = [_Block(net.summary(tokens.float()), patches_of(tokens)) for tokens in outputs.hidden_states]
+    return net.pooled(outputs), patches_of(outputs.last_hidden_state), blocks
 
 
-def _of_timm(net: Any, images: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
+def _of_timm(net: Any, images: Tensor) -> tuple[Tensor, Tensor, list[_Block]]:
     if prefix := getattr(net, "num_prefix_tokens", 0):
-        last, blocks = net.forward_intermediates(images, return_prefix_tokens=True)
-        return net.forward_head(last), last[:, prefix:], [tokens[:, 0] for _, tokens in blocks]
+        last, outputs = net.forward_intermediates(images, return_prefix_tokens=True)
+        blocks = [_Block(tokens[:, 0], grid.flatten(2).mT) for grid, tokens in outputs]
+        return net.forward_head(last), last[:, prefix:], blocks
     last, maps = net.forward_intermediates(images)
-    return net.forward_head(last), maps[-1].flatten(2).mT, [stage.mean(dim=(2, 3)) for stage in maps]
+    blocks = [_Block(stage.mean(dim=(2, 3)), stage.flatten(2).mT) for stage in maps]
+    return net.forward_head(last), blocks[-1].patches, blocks

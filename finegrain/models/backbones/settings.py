@@ -19,7 +19,7 @@ BUILT_IN_BACKBONES = ("resnet_mini", "vit_4m", "van_tiny")
 """These have no pretrained weights."""
 
 
-Readout = Literal["class", "patches", "spread", "blocks"]
+Readout = Literal["class", "patches", "spread", "blocks", "early_class", "early_patches"]
 Views = Literal["one", "mirror", "flips", "turns"]
 VIEW_COUNTS: dict[Views, int] = {"one": 1, "mirror": 2, "flips": 4, "turns": 8}
 
