@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from builders import OUTLIERS, photo_folder, scorer_of, tiny_recipe, weights_of, write
+from builders import OUTLIERS, TINY, coloured, photo_folder, scorer_of, tiny_recipe, weights_of, write
 
 import finegrain
 from finegrain.evaluation.outputs import SavedOutputs
@@ -40,6 +40,7 @@ from finegrain.evaluation import outputs as saved
 from finegrain.api import run as running
 from finegrain.detector import batches
 from finegrain.detector.embedder import Embedder
+from finegrain.inference import features
 
 folder, seen, messages, outputs_of = Path(sys.argv[1]), [], [], saved.outputs_of
 
@@ -59,7 +60,10 @@ for recipes in ([folder / f"{name}.yaml" for name in sys.argv[2:]], folder / "se
 batches.PART, embed, judged = 4, Embedder.embed, []
 Embedder.embed = lambda self, paths, *others, **more: judged.extend(map(str, paths)) or embed(self, paths, *others)
 finegrain.predict(folder / "detector", folder / "new", folder / "verdicts.csv")
-told = {"seen": seen, "messages": messages, "judged": judged}
+pixel_inputs, embedded = features.pixel_inputs, []
+features.pixel_inputs = lambda rows, *others: embedded.append(rows.id.tolist()) or pixel_inputs(rows, *others)
+finegrain.fit(folder / "photos", folder / "fitted", effort="quick", set=json.loads((folder / "keys.json").read_text()))
+told = {"seen": seen, "messages": messages, "judged": judged, "embedded": embedded}
 (folder / f"rank{os.environ['RANK']}.json").write_text(json.dumps(told))
 """
 
@@ -68,6 +72,9 @@ told = {"seen": seen, "messages": messages, "judged": judged}
 def folder(tmp_path_factory, trained):
     folder = tmp_path_factory.mktemp("processes")
     finegrain.export(trained, folder / "detector"), photo_folder(folder / "new", [("any",)], 15)
+    write(folder / "keys.json", TINY)
+    for name, colour in {"red": (200, 50, 50), "green": (50, 200, 50), "blue": (50, 50, 200)}.items():
+        coloured(folder / "photos" / name, "divided{n}.png", colour, 10)
     refused = {"search": {"method": "split_ensemble"}, "small": {"train": {"batch_size": 3}}}
     for name, keys in (EXACT | OTHERS | refused | {"base": {}}).items():
         tiny_recipe(folder, file=f"{name}.yaml", **keys)
@@ -121,3 +128,11 @@ def test_predict_divides_the_pictures(folder):
     assert (list(map(len, shares)), sorted(sum(shares, []))) == ([8, 7], sorted(alone.path))
     together = pd.read_csv(folder / "verdicts.csv")
     assert (together.path.tolist(), together.answer.tolist()) == (alone.path.tolist(), alone.answer.tolist())
+
+
+def test_fit_divides_the_pictures(folder):
+    first, second = (rank["embedded"][0] for rank in told(folder))
+    assert (len(first), len(second), len({*first, *second})) == (15, 15, 30)
+    alone = finegrain.fit(folder / "photos", folder / "fitted-alone", effort="quick", set=TINY)
+    together = finegrain.Detector.load(folder / "fitted")
+    pd.testing.assert_frame_equal(together.predict(folder / "new"), alone.predict(folder / "new"))
