@@ -40,6 +40,10 @@ class Result:
         noise = (better.merits - self.merits).sem()
         return better.merit - self.merit <= np.fmin(noise, _WIDEST_TIE)
 
+    def is_clearly_worse(self, other: "Result") -> bool:
+        """A candidate that is just as good fails to tie about one time in six."""
+        return other.merit - self.merit > _WIDEST_TIE
+
     def row(self, won: bool) -> dict[str, Any]:
         means = {name: None if np.isnan(mean) else mean for name, mean in self.by_class.mean().items()}
         return {"step": self.step, "candidate": self.name, **means, "cost": self.cost, "won": won}

@@ -106,7 +106,7 @@ class _Search:
             model = self.candidates.changed(start.candidate, views=views)
             if self.candidates.cost(self.candidates.changed(model, depth=None)) > MAX_COST:
                 break
-            if not (result := self.try_out("views", model)).ties_with(harmless[-1]):
+            if (result := self.try_out("views", model)).is_clearly_worse(best_of(harmless)):
                 break
             harmless.append(result)
         return best_of(harmless), harmless[-1].candidate.views
