@@ -179,7 +179,7 @@ def test_a_run_gains_the_scores_reports_their_memory_and_deploys_them(trained, t
     table = pd.read_csv(tmp_path / "report/tables/memory.csv")
     assert (set(table.part), set(table.covered)) == ({"head"}, {13 * 129})
     assert (table.memory / table.covered).tolist() == pytest.approx([3, 3, 1], abs=0.01)
-    assert (tmp_path / "report/figures/memory.png").is_file()
+    assert (tmp_path / "report/figures/memory.svg").is_file()
     (tmp_path / "a.bmp").write_bytes(trained.split.hierarchy.source.read(scores.id[0]))
     verdict = finegrain.predict(finegrain.export(run, tmp_path / "detector", novel="slu"), tmp_path / "a.bmp")
     assert verdict.slu[0] == pytest.approx(scores.slu[0], rel=1e-3)

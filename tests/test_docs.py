@@ -71,7 +71,7 @@ def test_the_commands_lead_from_photos_to_verdicts(follow, tmp_path, pages):
     for page in pages:
         follow(page)
     assert len((tmp_path / "out/verdicts.csv").read_text().splitlines()) == 7
-    assert list(tmp_path.glob("out/*/report/figures/auroc_by_level.png"))
+    assert list(tmp_path.glob("out/*/report/figures/auroc_by_level.svg"))
 
 
 def test_the_python_examples_run(follow, tmp_path):
