@@ -152,3 +152,8 @@ def test_nineteen_methods_are_all_drawn():
     parts = list(canvas.few_at_a_time(range(19)))
     assert [entry for entries, _, _ in parts for entry in entries] == list(range(19))
     assert [(len(entries), ending) for entries, ending, _ in parts] == [(5, ""), (5, "_2"), (5, "_3"), (4, "_4")]
+
+
+def test_a_long_name_is_broken_between_its_words():
+    assert canvas.wrapped("oe (relative_discriminant)", 16) == "oe (relative_\ndiscriminant)"
+    assert canvas.wrapped("ternary-mixoe-linear", 16) == "ternary-mixoe-\nlinear"

@@ -1,5 +1,6 @@
 """What all figures share: the style, each method's look, and saving."""
 
+import re
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
@@ -185,8 +186,14 @@ def short(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2 - 1]}…{text[-limit // 2 :]}"
 
 
+class _NameWrapper(textwrap.TextWrapper):
+    """A line may end after an underscore too, as many names of classes and scores hold no space."""
+
+    wordsep_re = re.compile(r"(\s+|(?<=[_-]))")
+
+
 def wrapped(text: str, width: int) -> str:
-    return textwrap.fill(short(text, max(120, 4 * width)), width)
+    return _NameWrapper(width).fill(short(text, max(120, 4 * width)))
 
 
 def level_look(place: int) -> dict[str, Any]:

@@ -100,7 +100,8 @@ def learned_trees(study: Study) -> Iterator[Chart]:
             continue
         stages, groups = learned["stages"], learned["groups"]
         names = [canvas.wrapped(", ".join(group), 18 if canvas.is_narrow() else 44) for group in groups]
-        figure, (axes,) = canvas.panels(1, 0.9 + 0.42 * len(groups), width=canvas.PAGE)
+        row_height = max(0.42, 0.12 * max(name.count("\n") + 2 for name in names))
+        figure, (axes,) = canvas.panels(1, 0.9 + row_height * len(groups), width=canvas.PAGE)
         # Ordered by their way through the network, the groups of one branch lie side by side.
         ways = [
             [next(b["groups"][0] for b in s["branches"] if group in b["groups"]) for s in stages]
