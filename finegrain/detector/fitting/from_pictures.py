@@ -69,7 +69,7 @@ def fit_pictures(pictures: LabelledPictures, options: FitOptions, choice: Choice
     if source.has_vectors:
         model = ModelSettings.model_validate(for_embeddings(source.vectors_of([]).width))
     if choice and options.effort == "thorough":
-        tuned = tune(pictures, choice, options)
+        tuned = tune(pictures, choice, options, _hide)
         model = choice.single if tuned.trunk else model
         log.info("%s", tuned.account)
     if not source.has_vectors:
@@ -118,16 +118,13 @@ def _with_best_score(
 ) -> tuple[Embedder, DetectorInfo]:
     """A tuned backbone has no class left to hide, and keeps the score that it was judged with."""
     model, settings, tried = embedder.reader.model, info.settings, choice.tried
-    if not tuned.trunk:
-        given_score = settings.novel if "novel" in options.given.get("detector", {}) else None
-        given_shrinkage = model.shrinkage if "shrinkage" in options.given.get("model", {}) else None
+    if (score := tuned.score) is None:
         known = fit_data(embedder, examples, info)
-        score, shrinkage, rows = choose_score(known, choice.choosers, given_score, given_shrinkage, _hide)
-        model, settings = (
-            model.model_copy(update={"shrinkage": shrinkage}),
-            settings.model_copy(update={"novel": score}),
+        score, shrinkage, rows = choose_score(
+            known, choice.choosers, options.given_score, options.given_shrinkage, _hide
         )
-        tried = [*tried, *rows]
+        model, tried = model.model_copy(update={"shrinkage": shrinkage}), [*tried, *rows]
+    settings = settings.model_copy(update={"novel": score})
     recipe = {
         "version": 1,
         "name": info.name,

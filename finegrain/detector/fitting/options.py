@@ -13,6 +13,7 @@ from finegrain.files.yaml import Document, Place, nested, read_document
 from finegrain.models.settings import ModelSettings
 from finegrain.runtime.errors import Faults, InputError, suggest
 from finegrain.runtime.paths import shipped
+from finegrain.scores.base import Score
 
 EFFORTS = ("quick", "standard", "thorough")
 
@@ -38,6 +39,14 @@ class FitOptions:
     @cached_property
     def candidates(self) -> Candidates:
         return Candidates(self.recipe.model, self.given.get("model", {}))
+
+    @property
+    def given_score(self) -> Score | None:
+        return self.recipe.detector.novel if "novel" in self.given.get("detector", {}) else None
+
+    @property
+    def given_shrinkage(self) -> float | None:
+        return self.recipe.model.shrinkage if "shrinkage" in self.given.get("model", {}) else None
 
     @property
     def fixed_keys(self) -> list[str]:
