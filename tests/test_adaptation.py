@@ -148,7 +148,6 @@ def test_tuning_never_sees_what_judges_it_and_goes_on_after_a_kill(folder, small
     assert "tuned backbone is kept" in detector.bundle.info.adaptation["tuning"]
     assert (first.lineage.nunique(), detector.estimate["hidden_classes"]) == (CLASSES - 2, 2)
     assert set(first.id) < set(second.id)
-    assert detector.bundle.info.settings.novel.name == "angular_discriminant"
     assert detector.estimate["judged"] == 40 * CLASSES - second.id.nunique() >= 60
 
     changed = detector.add(*specimens([CLASSES], 20, 2)).edit(remove="0")

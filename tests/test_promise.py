@@ -4,10 +4,16 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from simulated import World
 from sklearn.metrics import roc_auc_score
 
 from finegrain import Detector
+from finegrain.detector.fitting.hidden_classes import hide_together
+from finegrain.scores import SCORES
+from finegrain.scores.fit_data import FitData
+
+SEARCHED_SCORES = ["relative_discriminant", "angular_discriminant", "discriminant", "mahalanobis_pp", "knn"]
 
 
 class Gaussians:
@@ -36,6 +42,24 @@ def test_copies_count_as_one_object(jitter):
     detector = Detector.fit(np.concatenate([features, copies]), np.tile(labels, 2))
     assert detector.estimate["objects"] == 600
     assert world.accepted_by_class(detector, 100).mean() == pytest.approx(0.95, abs=0.025)
+
+
+@pytest.mark.parametrize("score", SEARCHED_SCORES)
+def test_the_folds_set_a_threshold_that_suits_the_whole_fit(score):
+    """With fewer rows than features, a fit changes much when it gains the last fold."""
+    world = Gaussians(10, apart=1)
+    detector = Detector.fit(*world.draw(30), set={"detector.novel": score})
+    assert world.accepted_by_class(detector, 100).mean() > 0.92
+    assert (detector.predict(world.unknown()).verdict != "known").mean() > 0.9
+
+
+@pytest.mark.parametrize("score", SEARCHED_SCORES)
+def test_hidden_rows_that_are_like_the_known_ones_are_caught_by_chance_alone(score):
+    features, labels = Gaussians(10, apart=1).draw(100)
+    known = FitData.of(torch.tensor(features).float(), torch.tensor(labels), [(str(label),) for label in range(10)])
+    trial = hide_together(known, SCORES.parse(score), torch.arange(1000) % 2 == 0)
+    is_hidden = [False] * len(trial.known) + [True] * len(trial.hidden)
+    assert roc_auc_score(is_hidden, torch.cat([trial.known.novel, trial.hidden.novel])) == pytest.approx(0.5, abs=0.05)
 
 
 def test_different_rows_of_few_features_are_not_taken_for_copies():

@@ -165,18 +165,21 @@ class RelativeDiscriminant(Discriminant):
 
 
 class AngularDiscriminant(RelativeDiscriminant):
-    """Adds the angle to the nearest class mean in that span, which errs on other images. Each has a spread of 1."""
+    """Adds the angle to the nearest class mean in that span, which errs on other images. Both weigh the same."""
 
     name: str = "angular_discriminant"
 
     def fit(self, known: FitData) -> State:
         state, some = super().fit(known), known.outputs.features[known.sample(_SPREAD_IMAGES)].double()
-        return state | {"spreads": self._terms(some, state).std(dim=0, correction=0).clamp_min(1e-6)}
+        distance_spread, angle_spread = self._terms(some, state).std(dim=0, correction=0).clamp_min(1e-6)
+        return state | {"angle_weight": distance_spread / angle_spread}
 
     def compute(self, outputs: Outputs, state: State) -> Tensor:
-        return (self._terms(outputs.features, state) / state["spreads"]).sum(dim=1)
+        distance, angle = self._terms(outputs.features, state).unbind(dim=1)
+        return distance + state["angle_weight"] * angle
 
     def _terms(self, features: Tensor, state: State) -> Tensor:
         points = projected(features, state)
         cosines = unit_length(points) @ unit_length(state["means"]).T
-        return torch.stack([relative_distance(points, state), -cosines.amax(dim=1)], dim=1)
+        # The weight differs from fold to fold. With a bare cosine, that would shift all of a fold's scores.
+        return torch.stack([relative_distance(points, state), 1 - cosines.amax(dim=1)], dim=1)

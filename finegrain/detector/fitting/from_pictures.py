@@ -118,13 +118,14 @@ def _with_best_score(
 ) -> tuple[Embedder, DetectorInfo]:
     """A tuned backbone has no class left to hide, and keeps the score that it was judged with."""
     model, settings, tried = embedder.reader.model, info.settings, choice.tried
-    if (score := tuned.score) is None:
+    if not tuned.trunk:
         known = fit_data(embedder, examples, info)
         score, shrinkage, rows = choose_score(
             known, choice.choosers, options.given_score, options.given_shrinkage, _hide
         )
-        model, tried = model.model_copy(update={"shrinkage": shrinkage}), [*tried, *rows]
-    settings = settings.model_copy(update={"novel": score})
+        model = model.model_copy(update={"shrinkage": shrinkage})
+        settings = settings.model_copy(update={"novel": score})
+        tried = [*tried, *rows]
     recipe = {
         "version": 1,
         "name": info.name,

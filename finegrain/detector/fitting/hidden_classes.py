@@ -75,9 +75,11 @@ def turns_of(known: FitData, nodes: Sequence[Lineage], count: int) -> Iterator[T
 
 
 def hide_together(known: FitData, score: Score, is_hidden: Tensor) -> Trial:
-    """The same images are hidden in every turn, and a fold of the fresh ones among the others."""
-    rest = known.without(is_hidden)
-    known_parts = [judge(score, part, rows) for part, rows in rest.in_folds(limit=CALIBRATION_IMAGES)]
-    return Trial(
-        Judged.join(known_parts), judge(score, rest, (is_hidden & known.sample(CALIBRATION_IMAGES)).nonzero()[:, 0])
-    )
+    """The same images are hidden in every turn, and a fold of the fresh ones among the others.
+
+    Each fit scores both. A fit of more images scores on another scale, which would pass for a difference between them.
+    """
+    hidden_rows = (is_hidden & known.sample(CALIBRATION_IMAGES)).nonzero()[:, 0]
+    folds = known.without(is_hidden).in_folds(limit=CALIBRATION_IMAGES)
+    judged = Judged.join(judge(score, rest, torch.cat([rows, hidden_rows])) for rest, rows in folds)
+    return Trial(judged[~is_hidden[judged.rows]], judged[is_hidden[judged.rows]])

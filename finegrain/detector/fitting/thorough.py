@@ -26,7 +26,6 @@ from finegrain.models.backbones.settings import VIEW_COUNTS
 from finegrain.models.backbones.side_by_side import SideBySide
 from finegrain.runtime.hashing import shuffled
 from finegrain.runtime.progress import duration, log
-from finegrain.scores import SCORES
 from finegrain.scores.base import Score
 from finegrain.scores.fit_data import FitData
 from finegrain.splits.labelled import LabelledPictures
@@ -37,8 +36,6 @@ _MOST_EPOCHS, _ENOUGH_EPOCHS = 30, 8
 _FEWEST_UNSEEN, _FEWEST_CLASSES = 40, 4
 _TRIED_WITH_VIEWS = 1.0
 """Up to this cost, the two backbones are compared with all their views."""
-_TUNED_SCORE = {"name": "angular_discriminant", "shrinkage": 0.05}
-"""A cosine head gathers each class around one direction, so an unknown picture shows by its angle to them."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +47,6 @@ class Tuned:
     learnt_from: frozenset[str] = frozenset()
     hidden: dict[str, Any] | None = None
     """The figures for unknown classes, from the first stage."""
-    score: Score | None = None
-    """The novel score that those figures are of."""
 
 
 def tune(pictures: LabelledPictures, choice: Choice, options: FitOptions, hide: HideInTurn) -> Tuned:
@@ -85,14 +80,13 @@ def tune(pictures: LabelledPictures, choice: Choice, options: FitOptions, hide: 
         known = replace(known, groups=objects, is_learnt=~is_unseen, shrinkage=shrinkage)
         return TrialReader(known, options.recipe.detector.model_copy(update={"novel": score}))
 
-    # The frozen backbone competes with the score that it would get, or the tuning could win by its score alone.
+    # The frozen backbone competes with the score that it would get if it stayed.
     frozen_score, frozen_shrinkage, _ = choose_score(
         replace(frozen, groups=objects), choice.choosers, options.given_score, options.given_shrinkage, hide
     )
-    score = options.given_score or SCORES.parse(_TUNED_SCORE)
     readers = [
         reader_of(frozen, frozen_score, frozen_shrinkage),
-        reader_of(_fit_data(as_trunk(member), table, pictures), score, choice.single.shrinkage),
+        reader_of(_fit_data(as_trunk(member), table, pictures), options.recipe.detector.novel, choice.single.shrinkage),
     ]
     before, after = (reader.table(hide_together(reader.known, reader.settings.novel, is_hidden)) for reader in readers)
     (accuracy, auroc), (new_accuracy, new_auroc) = (by_class(t, range(len(classes))).mean() for t in (before, after))
@@ -107,7 +101,7 @@ def tune(pictures: LabelledPictures, choice: Choice, options: FitOptions, hide: 
     hidden = readers[1].figures(after, range(len(classes))) | {"accept": options.recipe.detector.accept}
     trunk = as_trunk(Backbone(member.net, member.normalise, choice.single).eval())
     learnt_from = frozenset(image_keys(learnt, pictures.sources))
-    return Tuned(f"{account}, so the tuned backbone is kept.", trunk, learnt_from, hidden, score)
+    return Tuned(f"{account}, so the tuned backbone is kept.", trunk, learnt_from, hidden)
 
 
 def _fit_data(trunk: Backbone, table: pd.DataFrame, pictures: LabelledPictures) -> FitData:
