@@ -72,9 +72,13 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=10)
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--fixed-test", action="store_true", help="The test pictures of the other efforts.")
+    parser.add_argument("--per-class", type=int, help="Use only so many pictures of each class, to save time.")
     arguments = parser.parse_args()
     for name in arguments.hierarchies:
         pictures, rows = read_labelled(name, [], None, arguments.data, skip_broken=True), []
+        if arguments.per_class:
+            some = pictures.table.sort_values("digest").groupby("lineage").head(arguments.per_class)
+            pictures = replace(pictures, table=some.sort_index().reset_index(drop=True))
         for draw in range(arguments.draws):
             detector, row = one_draw(pictures, draw, arguments)
             rows.append(row)

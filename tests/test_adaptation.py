@@ -148,7 +148,14 @@ def test_tuning_never_sees_what_judges_it_and_goes_on_after_a_kill(folder, small
     assert "tuned backbone is kept" in detector.bundle.info.adaptation["tuning"]
     assert (first.lineage.nunique(), detector.estimate["hidden_classes"]) == (CLASSES - 2, 2)
     assert set(first.id) < set(second.id)
-    assert detector.estimate["judged"] == 40 * CLASSES - second.id.nunique() >= 60
+    unseen = 40 * CLASSES - second.id.nunique()
+    assert unseen >= 60 and unseen - 2 <= detector.estimate["judged"] <= unseen  # A near copy counts as learnt.
+    (frozen, copy), model = detector.bundle.embedder.network.backbone.members, detector.bundle.embedder.reader.model
+    images, published = torch.rand(2, 3, 16, 16), backbone_of(keys["model.backbone"], depth=2, readout=["spread"])
+    torch.testing.assert_close(frozen(images), published.members[0](images))
+    assert not torch.allclose(frozen(images), copy(images), atol=1e-2)
+    assert model.in_words().startswith("dinov2 beside tuned dinov2")
+    assert "only inside its detector" in faults_of(frozen_backbone, model)
 
     changed = detector.add(*specimens([CLASSES], 20, 2)).edit(remove="0")
     for candidate in (detector, changed, changed.calibrate(*specimens(range(1, CLASSES), 20, 3))):

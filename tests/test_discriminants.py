@@ -1,5 +1,7 @@
 """The fits on class sums, against scikit-learn and against fits from the start."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -50,6 +52,35 @@ def test_the_relative_discriminant_and_its_head_agree_with_scikit_learn():
     peer = LinearDiscriminantAnalysis("lsqr", covariance_estimator=ShrunkCovariance(shrinkage=0.2)).fit(train, labels)
     logits = head_logits(torch.tensor(fresh), discriminant_head(known))
     assert logits.softmax(dim=1).numpy() == pytest.approx(peer.predict_proba(scaler.transform(fresh)), abs=1e-7)
+
+
+def test_features_that_have_learnt_the_examples_do_not_drown_the_frozen_ones():
+    rng, labels = np.random.default_rng(0), np.arange(8).repeat(50)
+    centres = rng.normal(size=(2, 8, 12)) * 0.7
+
+    def draw(*spreads):
+        return [own[labels] + spread * rng.normal(size=(400, 12)) for own, spread in zip(centres, spreads, strict=True)]
+
+    train, fresh = draw(1, 0.1), draw(1, 1)
+    known = FitData.of(torch.tensor(np.hstack(train)), torch.tensor(labels), [(str(n),) for n in range(8)])
+    known, kept = replace(known, shrinkage=0.01), np.arange(400) % 10 > 0
+
+    def logits(parts):
+        rest = replace(known, parts=parts).without(torch.tensor(~kept))
+        return head_logits(torch.tensor(np.hstack(fresh)), discriminant_head(rest))
+
+    distances, spreads = [], []
+    for learnt, new in zip(train, fresh, strict=True):
+        scaler = StandardScaler().fit(learnt[kept])
+        points = scaler.transform(learnt[kept])
+        means = np.stack([points[labels[kept] == label].mean(axis=0) for label in range(8)])
+        peer = ShrunkCovariance(shrinkage=0.01).fit(points - means[labels[kept]])
+        distances.append(cdist(scaler.transform(new), means, "mahalanobis", VI=peer.precision_) ** 2)
+        spreads.append(peer.mahalanobis(means).sum())
+    expected = torch.tensor(distances[0] + distances[1] * spreads[0] / spreads[1]) / -2
+    assert logits((12, 12)).softmax(dim=1).numpy() == pytest.approx(expected.softmax(dim=1).numpy(), abs=1e-7)
+    apart, together = ((logits(parts).argmax(dim=1).numpy() == labels).mean() for parts in ((12, 12), ()))
+    assert apart > together + 0.05
 
 
 @pytest.mark.parametrize("score", ["relative_discriminant", "mahalanobis", "relative_mahalanobis", "knn"])

@@ -108,6 +108,11 @@ class Candidates:
         plain = {"image_size": best["image_size"], "depth": None, "views": "one", "readout": ["class"]}
         return [self.changed(model, backbone=names, **plain) for names in (best["backbone"], best["backbone"][0])]
 
+    def to_tune(self, winner: ModelSettings) -> ModelSettings:
+        """The cheapest backbone that the search began with, read like the winner, in one view."""
+        alone = (winner.model_copy(update={"backbone": name, "views": "one"}) for name in self.base.names)
+        return min(alone, key=self.cost)
+
     def cost(self, model: ModelSettings) -> float:
         total = 0.0
         for name in model.names:

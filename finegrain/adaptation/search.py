@@ -38,8 +38,6 @@ _SHRINKAGES = (SHRINKAGE, 0.05, 0.01, 0.5)
 @dataclass(frozen=True)
 class Choice:
     model: ModelSettings
-    single: ModelSettings
-    """The best candidate of the small backbone, which can be tuned."""
     symmetry: str
     """The most views that did no harm."""
     choosers: list[Lineage]
@@ -47,14 +45,12 @@ class Choice:
     tried: list[dict[str, Any]]
 
     def dump(self) -> dict[str, Any]:
-        return vars(self) | {"model": self.model.dump(), "single": self.single.dump()}
+        return vars(self) | {"model": self.model.dump()}
 
     @staticmethod
     def load(data: dict[str, Any]) -> "Choice":
-        model, single = (ModelSettings.model_validate(data[name]) for name in ("model", "single"))
-        return Choice(
-            model, single, data["symmetry"], list(map(tuple, data["choosers"])), data["pictures"], data["tried"]
-        )
+        model = ModelSettings.model_validate(data["model"])
+        return Choice(model, data["symmetry"], list(map(tuple, data["choosers"])), data["pictures"], data["tried"])
 
 
 def search_sample(known: pd.DataFrame) -> tuple[pd.DataFrame, list[Lineage]]:
@@ -133,7 +129,6 @@ def choose_backbone(pictures: LabelledPictures, candidates: Candidates, score: S
         search.try_out("read-out", candidates.changed(leader, readout=readout))
     for model in candidates.at_depths(leader, TWO_BLOCKS):
         search.try_out("read-out", model)
-    single = cheapest_of_best(list(search.results.values()))
     if not leader.depth or leader.depth >= _LATE * candidates.blocks:
         try:
             for model in candidates.larger(leader):
@@ -143,7 +138,7 @@ def choose_backbone(pictures: LabelledPictures, candidates: Candidates, score: S
     winner = cheapest_of_best(list(search.results.values()))
     log.info("Of %d candidates, it takes %s", len(search.results), winner.name)
     tried = [result.row(result is winner) for result in search.results.values()]
-    return Choice(winner.candidate, single.candidate, symmetry, choosers, len(sample), tried)
+    return Choice(winner.candidate, symmetry, choosers, len(sample), tried)
 
 
 def choose_score(

@@ -22,6 +22,7 @@ from finegrain.inference.passes import outputs_of
 from finegrain.methods.base import Method, Session
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.backbones.blocks import blocks_of
+from finegrain.models.backbones.settings import TUNED, Views
 from finegrain.models.backbones.side_by_side import SideBySide
 from finegrain.models.build import Blueprint
 from finegrain.models.network import Network
@@ -141,9 +142,12 @@ class Tuning:
         return Backbone(backbone.net, backbone.normalise, member.settings).eval()
 
 
-def as_trunk(member: Backbone) -> Backbone:
-    """As `build_backbone` would give it."""
-    return member if len(member.widths) == 1 else SideBySide([member], member.settings).to(member.device).eval()
+def beside(frozen: Backbone, tuned: Backbone, views: Views) -> SideBySide:
+    """The frozen backbones, and then the tuned one with these views. They err on different pictures."""
+    name = TUNED + tuned.settings.names[0]
+    last = Backbone(tuned.net, tuned.normalise, tuned.settings.model_copy(update={"backbone": name, "views": views}))
+    settings = frozen.settings.model_copy(update={"backbone": [*frozen.settings.names, name]})
+    return SideBySide([*frozen.members, last], settings).to(frozen.device).eval()
 
 
 def _job(

@@ -94,8 +94,7 @@ def fit(
     with distributed.working_together():
         chosen = distributed.on_main_process(lambda: (found := choose(pictures, options)) and found.dump())
     choice = Choice.load(chosen) if chosen else None
-    if options.effort != "thorough":  # Otherwise the backbone may yet change.
-        embed_in_shares(pictures, choice.model if choice else options.recipe.model, slurm)
+    embed_in_shares(pictures, choice.model if choice else options.recipe.model, slurm)
     made: list[Detector] = []
 
     def finish() -> None:

@@ -1,6 +1,6 @@
 """Class sums and one Gram matrix, which is all that a Gaussian fit needs. Leaving images out subtracts theirs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +25,8 @@ class Moments:
     gram: Tensor
     active: Tensor
     """On how many images each feature is not zero."""
+    parts: tuple[int, ...] = ()
+    """The widths of runs of features that a discriminant must whiten apart, if there are any."""
     fits: dict[Any, Any] = field(default_factory=dict)
     """What has been computed from them, for the scores, the head and the ancestors to share."""
 
@@ -56,15 +58,14 @@ class Moments:
 
     def without(self, features: Tensor, labels: Tensor, rows: Tensor) -> "Moments":
         part = Moments.of(features, labels, len(self.counts), rows, self.origin)
-        return Moments(
-            self.origin, *(getattr(self, n) - getattr(part, n) for n in ("counts", "sums", "gram", "active"))
-        )
+        left = {name: getattr(self, name) - getattr(part, name) for name in ("counts", "sums", "gram", "active")}
+        return replace(self, fits={}, **left)
 
     def merged(self, nodes: Tensor) -> "Moments":
         """With each class counted under its number in `nodes`."""
         count = int(nodes.max()) + 1
         counts, sums = (t.new_zeros(count, *t.shape[1:]).index_add_(0, nodes, t) for t in (self.counts, self.sums))
-        return Moments(self.origin, counts, sums, self.gram, self.active)
+        return replace(self, fits={}, counts=counts, sums=sums)
 
     @property
     def count(self) -> int:

@@ -45,6 +45,8 @@ class FitData:
     """Of a discriminant head that is fitted on it."""
     is_learnt: Tensor | None = None
     """The images that the backbone was tuned on, if any. They can never play fresh ones."""
+    parts: tuple[int, ...] = ()
+    """The widths of the frozen and of the tuned features, if it has both."""
     parent: "tuple[FitData, Tensor] | None" = None
     """The data that this is a part of, and the mask of what was taken out of it."""
 
@@ -86,7 +88,7 @@ class FitData:
     @cached_property
     def moments(self) -> Moments:
         if not self.parent:
-            return Moments.of(self.outputs.features, self.labels, len(self.classes))
+            return replace(Moments.of(self.outputs.features, self.labels, len(self.classes)), parts=self.parts)
         whole, left_out = self.parent
         return whole.moments.without(self.outputs.features, self.labels, (left_out & whole.kept).nonzero()[:, 0])
 

@@ -1,5 +1,6 @@
 """Distances to the class means, under one covariance that all classes share."""
 
+from itertools import accumulate, pairwise
 from typing import Annotated
 
 import numpy as np
@@ -59,14 +60,33 @@ def whitening(covariance: Tensor, count: int, shrinkage: float | None) -> Tensor
 def discriminant(moments: Moments, is_balanced: bool, shrinkage: float | None = SHRINKAGE) -> State:
     """The map onto the span of the whitened class means, and those means in it."""
     if shrinkage not in moments.fits:
-        scale = moments.scale(is_balanced)
-        whiten = scale.unsqueeze(1) * whitening(moments.within * scale.outer(scale), moments.count, shrinkage)
+        whiten = _within_whitening(moments, moments.scale(is_balanced), shrinkage)
         means = moments.class_means @ whiten
         if len(means) <= means.shape[1]:
             span = torch.linalg.svd((means - means.mean(dim=0)).T, full_matrices=False).U[:, : len(means) - 1]
             whiten, means = whiten @ span, means @ span
         moments.fits[shrinkage] = {"centre": moments.mean, "transform": whiten, "means": means}
     return dict(moments.fits[shrinkage])
+
+
+def _within_whitening(moments: Moments, scale: Tensor, shrinkage: float | None) -> Tensor:
+    """Each part is whitened alone, and then weighted so that it sets the class means as far apart as the first does.
+
+    Tuned features part the images that they have learnt all too well, so a common covariance would ignore the others.
+    """
+
+    def of_part(part: slice) -> Tensor:
+        within = moments.within[part, part] * scale[part].outer(scale[part])
+        return scale[part].unsqueeze(1) * whitening(within, moments.count, shrinkage)
+
+    if not moments.parts:
+        return of_part(slice(None))
+    parts = [slice(start, end) for start, end in pairwise(accumulate(moments.parts, initial=0))]
+    blocks = [of_part(part) for part in parts]
+    spreads = [
+        (moments.class_means[:, part] @ block).norm().clamp_min(1e-9) for part, block in zip(parts, blocks, strict=True)
+    ]
+    return torch.block_diag(*(block * spreads[0] / spread for block, spread in zip(blocks, spreads, strict=True)))
 
 
 def with_background(moments: Moments, state: State) -> State:

@@ -73,7 +73,9 @@ def fit_data(embedder: Embedder, examples: Examples, info: DetectorInfo) -> FitD
     if len(examples.classes) < 2:
         raise InputError(f"The labels name {len(examples.classes)} class(es), and a detector needs two.")
     shrinkage = embedder.reader.model.shrinkage
-    options = {"levels": info.levels, "is_balanced": isinstance(trunk, SideBySide), "shrinkage": shrinkage}
+    options: dict[str, Any] = {"levels": info.levels, "shrinkage": shrinkage}
+    if isinstance(trunk, SideBySide):
+        options |= {"is_balanced": True, "parts": trunk.parts}
     known = FitData.of(
         examples.features, examples.labels, examples.classes, text_tower=partial(TextTower.of, trunk), **options
     )

@@ -65,21 +65,25 @@ def _hide(known: FitData, score: Score, classes: Sequence[Lineage]) -> pd.DataFr
 def fit_pictures(pictures: LabelledPictures, options: FitOptions, choice: Choice | None = None) -> Bundle:
     """`choice` is what `choose` gave, if that has been called already."""
     choice, source, info = choice or choose(pictures, options), pictures.sources[""], _info(pictures, options)
-    model, tuned = choice.model if choice else options.recipe.model, Tuned("")
+    model, choosers = (choice.model, choice.choosers) if choice else (options.recipe.model, [])
     if source.has_vectors:
         model = ModelSettings.model_validate(for_embeddings(source.vectors_of([]).width))
-    if choice and options.effort == "thorough":
-        tuned = tune(pictures, choice, options, _hide)
-        model = choice.single if tuned.trunk else model
-        log.info("%s", tuned.account)
-    if not source.has_vectors:
+    else:
         pictures = pictures.with_irrelevant(BLANK, blank_pictures())
-    trunk = tuned.trunk or frozen_backbone(model)
-    examples = _examples(trunk, pictures, choice.choosers if choice else [])
+    trunk = frozen_backbone(model)
+    examples = _examples(trunk, pictures, choosers)
     reader = Reader(model, source.banner, source.value_range, cropping_of(source))
-    embedder = Embedder(Classifier(trunk, len(examples.classes)), reader, learnt_from=tuned.learnt_from)
+    embedder = Embedder(Classifier(trunk, len(examples.classes)), reader)
     if choice:
-        embedder, info = _with_best_score(embedder, examples, info, choice, tuned, options)
+        embedder, info = _with_best_score(embedder, examples, info, choice, options)
+    if choice and options.effort == "thorough":
+        tuned = tune(pictures, trunk, TrialReader(fit_data(embedder, examples, info), info.settings), choice, options)
+        log.info("%s", tuned.account)
+        info = _with_tuning(info, tuned, options)
+        if tuned.trunk:
+            examples = _examples(tuned.trunk, pictures, choosers)
+            reader = replace(reader, model=model.model_copy(update={"backbone": tuned.trunk.settings.backbone}))
+            embedder = Embedder(Classifier(tuned.trunk, len(examples.classes)), reader, learnt_from=tuned.learnt_from)
     bundle = _first_detector(embedder, examples, info)
     if not options.thumbnails or source.has_vectors:
         return bundle
@@ -114,18 +118,12 @@ def _examples(trunk: Backbone, pictures: LabelledPictures, choosers: Sequence[Li
 
 
 def _with_best_score(
-    embedder: Embedder, examples: Examples, info: DetectorInfo, choice: Choice, tuned: Tuned, options: FitOptions
+    embedder: Embedder, examples: Examples, info: DetectorInfo, choice: Choice, options: FitOptions
 ) -> tuple[Embedder, DetectorInfo]:
-    """A tuned backbone has no class left to hide, and keeps the score that it was judged with."""
-    model, settings, tried = embedder.reader.model, info.settings, choice.tried
-    if not tuned.trunk:
-        known = fit_data(embedder, examples, info)
-        score, shrinkage, rows = choose_score(
-            known, choice.choosers, options.given_score, options.given_shrinkage, _hide
-        )
-        model = model.model_copy(update={"shrinkage": shrinkage})
-        settings = settings.model_copy(update={"novel": score})
-        tried = [*tried, *rows]
+    known = fit_data(embedder, examples, info)
+    score, shrinkage, scores = choose_score(known, choice.choosers, options.given_score, options.given_shrinkage, _hide)
+    model = embedder.reader.model.model_copy(update={"shrinkage": shrinkage})
+    settings = info.settings.model_copy(update={"novel": score})
     recipe = {
         "version": 1,
         "name": info.name,
@@ -135,9 +133,16 @@ def _with_best_score(
         "detector": settings.model_dump(mode="json", exclude_defaults=True, exclude={"novel", "foreign"})
         | {"novel": settings.novel.dump("tune"), "foreign": settings.foreign.dump("tune")},
     }
-    adaptation = {"tried": tried, "pictures": choice.pictures, "recipe": recipe, "tuning": tuned.account}
-    changes = {"settings": settings, "adaptation": adaptation | {"hidden": tuned.hidden or {}}}
+    adaptation = {"tried": [*choice.tried, *scores], "pictures": choice.pictures, "recipe": recipe, "tuning": ""}
+    changes = {"settings": settings, "adaptation": adaptation}
     return replace(embedder, reader=replace(embedder.reader, model=model)), info.model_copy(update=changes)
+
+
+def _with_tuning(info: DetectorInfo, tuned: Tuned, options: FitOptions) -> DetectorInfo:
+    """A tuned backbone has no class left to hide, and keeps the score that it was judged with."""
+    adaptation = (info.adaptation or {}) | {"tuning": tuned.account, "hidden": tuned.hidden or {}}
+    settings = options.recipe.detector if tuned.trunk else info.settings
+    return info.model_copy(update={"settings": settings, "adaptation": adaptation})
 
 
 def fit_features(examples: Examples, levels: Sequence[str], options: FitOptions, names: list[str] | None) -> Bundle:

@@ -1,20 +1,18 @@
-"""`fit --effort thorough`: tuning the backbone, while some pictures and some classes stay unseen to judge it.
+"""`fit --effort thorough`: tuning a copy of the backbone, while some pictures and some classes stay unseen to judge it.
 
 A fifth of the objects is never tuned on: those alone set the thresholds and the figures for known classes. A quarter
-of the classes is kept out of the first stage, after which they play the unknown. If the tuned backbone then beats
-the frozen one, a second stage takes those classes in.
+of the classes is kept out of the first stage, after which they play the unknown. If the two backbones side by
+side then beat the frozen one, a second stage takes those classes in.
 """
 
 from dataclasses import dataclass, replace
 from typing import Any
 
-import pandas as pd
 import torch
 
-from finegrain.adaptation.merit import HideInTurn, by_class
-from finegrain.adaptation.search import Choice, choose_score
-from finegrain.adaptation.tuning import Tuning, as_trunk
-from finegrain.detector.fitting.copies import object_numbers
+from finegrain.adaptation.merit import by_class
+from finegrain.adaptation.search import Choice
+from finegrain.adaptation.tuning import Tuning, beside
 from finegrain.detector.fitting.estimate import TrialReader
 from finegrain.detector.fitting.hidden_classes import hide_together
 from finegrain.detector.fitting.options import FitOptions
@@ -24,9 +22,9 @@ from finegrain.models.backbones.base import Backbone
 from finegrain.models.backbones.blocks import blocks_of
 from finegrain.models.backbones.settings import VIEW_COUNTS
 from finegrain.models.backbones.side_by_side import SideBySide
+from finegrain.models.outputs import MAX_WIDTH, Outputs
 from finegrain.runtime.hashing import shuffled
 from finegrain.runtime.progress import duration, log
-from finegrain.scores.base import Score
 from finegrain.scores.fit_data import FitData
 from finegrain.splits.labelled import LabelledPictures
 
@@ -35,79 +33,70 @@ _CPU_BUDGET, _BUDGET_PICTURES = 6000, 1500
 _MOST_EPOCHS, _ENOUGH_EPOCHS = 30, 8
 _FEWEST_UNSEEN, _FEWEST_CLASSES = 40, 4
 _TRIED_WITH_VIEWS = 1.0
-"""Up to this cost, the two backbones are compared with all their views."""
+"""Up to this cost, the tuned copy is judged with all its views."""
 
 
 @dataclass(frozen=True)
 class Tuned:
-    """`trunk` is None if the frozen backbone stays."""
+    """`trunk` is the frozen backbone beside its tuned copy, or None if the frozen one stays alone."""
 
     account: str
-    trunk: Backbone | None = None
+    trunk: SideBySide | None = None
     learnt_from: frozenset[str] = frozenset()
     hidden: dict[str, Any] | None = None
     """The figures for unknown classes, from the first stage."""
 
 
-def tune(pictures: LabelledPictures, choice: Choice, options: FitOptions, hide: HideInTurn) -> Tuned:
-    table, candidates = pictures.known.reset_index(drop=True), options.candidates
-    classes = sorted(set(table.lineage))
+def tune(
+    pictures: LabelledPictures, frozen: Backbone, rival: TrialReader, choice: Choice, options: FitOptions
+) -> Tuned:
+    """The `rival` is the frozen backbone's features of the known pictures, with the best score for them."""
+    table, candidates, classes = pictures.known.reset_index(drop=True), options.candidates, rival.known.classes
     if len(classes) < _FEWEST_CLASSES or len(table) < 5 * _FEWEST_UNSEEN:
-        return Tuned(
-            f"The backbone was not tuned: that takes {_FEWEST_CLASSES} classes and {5 * _FEWEST_UNSEEN} pictures."
-        )
-    with_views = max(map(candidates.cost, (choice.model, choice.single))) <= _TRIED_WITH_VIEWS
-    rival, start = (m if with_views else m.model_copy(update={"views": "one"}) for m in (choice.model, choice.single))
-    frozen = _fit_data(frozen_backbone(rival), table, pictures)
-    objects = object_numbers(frozen, table.group.to_numpy(object), table.digest.to_numpy(object))
-    is_unseen = _unseen(replace(frozen, groups=objects))
+        return _not_tuned(f"that takes {_FEWEST_CLASSES} classes and {5 * _FEWEST_UNSEEN} pictures")
+    is_unseen = _unseen(rival.known)
     judges = shuffled(set(classes) - set(choice.choosers), "unseen classes")[: max(2, len(classes) // 4)]
     is_hidden = torch.tensor(table.lineage.isin(judges).tolist())
     if (is_unseen & ~is_hidden).sum() < _FEWEST_UNSEEN / 2 or is_unseen.sum() > len(table) / 2:
-        return Tuned("The backbone was not tuned: the pictures show too few different objects to keep a fifth unseen.")
+        return _not_tuned("the pictures show too few different objects to keep a fifth unseen")
+    start, views = candidates.to_tune(choice.model), choice.model.views
+    member, cost = frozen_backbone(start).members[0], candidates.cost(start)
+    if frozen.width + member.width > MAX_WIDTH:
+        return _not_tuned(f"with its tuned copy, it would give over {MAX_WIDTH:,} features")
 
-    member = frozen_backbone(start).members[0]
-    tuning = _tuning(member, candidates.cost(start) / VIEW_COUNTS[start.views], len(table), choice, options)
+    tuning = _tuning(member, cost, len(table), choice, options)
     later = max(1, tuning.epochs // 3)
     first = max(1, tuning.epochs - later)
+    trial_views = views if cost * VIEW_COUNTS[views] <= _TRIED_WITH_VIEWS else "one"
     steps = first * int((~is_unseen & ~is_hidden).sum()) + later * int((~is_unseen).sum())
-    passes = len(table) * (VIEW_COUNTS[start.views] + VIEW_COUNTS[choice.single.views])
+    passes = len(table) * (VIEW_COUNTS[trial_views] + VIEW_COUNTS[views])
     seconds = tuning.seconds_per_picture(member) * (steps + passes / _step_cost(member, tuning.frozen_blocks))
     log.info("Tuning for %d epochs on %s. From here it takes %s.", first + later, member.device.type, duration(seconds))
     member = tuning.tuned(member, table[(~is_unseen & ~is_hidden).tolist()], pictures.sources, first)
 
-    def reader_of(known: FitData, score: Score, shrinkage: float) -> TrialReader:
-        known = replace(known, groups=objects, is_learnt=~is_unseen, shrinkage=shrinkage)
-        return TrialReader(known, options.recipe.detector.model_copy(update={"novel": score}))
-
-    # The frozen backbone competes with the score that it would get if it stayed.
-    frozen_score, frozen_shrinkage, _ = choose_score(
-        replace(frozen, groups=objects), choice.choosers, options.given_score, options.given_shrinkage, hide
+    trunk, alone = beside(frozen, member, trial_views), replace(rival.known, is_learnt=~is_unseen)
+    features = frozen_features(trunk, table, pictures.sources, [True] * len(table))
+    both = replace(
+        alone, outputs=Outputs(features=features), is_balanced=True, parts=trunk.parts, shrinkage=start.shrinkage
     )
-    readers = [
-        reader_of(frozen, frozen_score, frozen_shrinkage),
-        reader_of(_fit_data(as_trunk(member), table, pictures), options.recipe.detector.novel, choice.single.shrinkage),
-    ]
+    readers = [replace(rival, known=alone), TrialReader(both, options.recipe.detector)]
     before, after = (reader.table(hide_together(reader.known, reader.settings.novel, is_hidden)) for reader in readers)
     (accuracy, auroc), (new_accuracy, new_auroc) = (by_class(t, range(len(classes))).mean() for t in (before, after))
     account = (
-        f"On pictures and classes that it had not seen, tuning took the accuracy from {accuracy:.0%} to "
-        f"{new_accuracy:.0%} and the AUROC from {auroc:.2f} to {new_auroc:.2f}"
+        f"On pictures and classes that it had not seen, a tuned copy beside the frozen backbone took the accuracy "
+        f"from {accuracy:.0%} to {new_accuracy:.0%} and the AUROC from {auroc:.2f} to {new_auroc:.2f}"
     )
     if new_accuracy + new_auroc <= accuracy + auroc:
-        return Tuned(f"{account}, so the frozen backbone stays.")
+        return Tuned(f"{account}, so the frozen backbone stays alone.")
     learnt = table[(~is_unseen).tolist()]
-    member = tuning.tuned(member, learnt, pictures.sources, later)
+    trunk = beside(frozen, tuning.tuned(member, learnt, pictures.sources, later), views)
     hidden = readers[1].figures(after, range(len(classes))) | {"accept": options.recipe.detector.accept}
-    trunk = as_trunk(Backbone(member.net, member.normalise, choice.single).eval())
     learnt_from = frozenset(image_keys(learnt, pictures.sources))
     return Tuned(f"{account}, so the tuned backbone is kept.", trunk, learnt_from, hidden)
 
 
-def _fit_data(trunk: Backbone, table: pd.DataFrame, pictures: LabelledPictures) -> FitData:
-    labels, classes = pd.factorize(table.lineage, sort=True)
-    features = frozen_features(trunk, table, pictures.sources, [True] * len(table))
-    return FitData.of(features, torch.tensor(labels), list(classes), is_balanced=isinstance(trunk, SideBySide))
+def _not_tuned(reason: str) -> Tuned:
+    return Tuned(f"The backbone was not tuned: {reason}.")
 
 
 def _unseen(known: FitData) -> torch.Tensor:

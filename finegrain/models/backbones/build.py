@@ -7,7 +7,7 @@ from finegrain.models.backbones import huggingface, repositories
 from finegrain.models.backbones.base import Backbone, Normalise
 from finegrain.models.backbones.blocks import cut
 from finegrain.models.backbones.given import Given
-from finegrain.models.backbones.settings import BackboneSettings
+from finegrain.models.backbones.settings import TUNED, BackboneSettings
 from finegrain.models.backbones.side_by_side import SideBySide
 from finegrain.models.backbones.small import ARCHITECTURES
 from finegrain.models.backbones.timm import from_timm
@@ -26,7 +26,9 @@ def build_backbone(settings: BackboneSettings, stored: dict[str, Any] | None = N
 
 
 def _build_one(settings: BackboneSettings, stored: dict[str, Any] | None) -> Backbone:
-    name, pretrained = settings.names[0], settings.pretrained and stored is None
+    name, pretrained = settings.names[0].removeprefix(TUNED), settings.pretrained and stored is None
+    if stored is None and name != settings.names[0]:
+        raise InputError(f"the backbone '{settings.names[0]}' exists only inside its detector. Name '{name}'.")
     statistics: dict[str, Any] = {}
     try:
         if name in ARCHITECTURES:

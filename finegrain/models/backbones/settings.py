@@ -17,6 +17,8 @@ ImageSize = Annotated[
 ]
 BUILT_IN_BACKBONES = ("resnet_mini", "vit_4m", "van_tiny")
 """These have no pretrained weights."""
+TUNED = "tuned:"
+"""Before a name, it marks a detector's own tuned copy of that backbone."""
 
 
 Readout = Literal["class", "patches", "spread", "blocks", "early_class", "early_patches"]
@@ -28,6 +30,11 @@ def _one_or_several(names: Any) -> Any:
     if isinstance(names, list) and (not names or len(set(map(str, names))) < len(names)):
         raise ValueError("list one backbone or more, each once.")
     return names[0] if isinstance(names, list) and len(names) == 1 else names
+
+
+def _short_name(name: str) -> str:
+    short = name.removeprefix(TUNED).rpartition("/")[2]
+    return f"tuned {short}" if name.startswith(TUNED) else short
 
 
 class BackboneSettings(Settings):
@@ -104,7 +111,7 @@ class BackboneSettings(Settings):
         return int(match[1]) if (match := re.fullmatch(r"embeddings:(\d+)", self.names[0])) else 0
 
     def in_words(self) -> str:
-        names = " beside ".join(name.rpartition("/")[2] for name in self.names)
+        names = " beside ".join(map(_short_name, self.names))
         parts = [f"{names} to block {self.depth}" if self.depth else names, " + ".join(self.readout)]
         parts.append(f"{self.image_size[0]}x{self.image_size[1]} pixels")
         parts += ["trimmed"] if self.trim else []

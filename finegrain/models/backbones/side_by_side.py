@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from finegrain.models.backbones.base import Backbone, Normalise
-from finegrain.models.backbones.settings import BackboneSettings
+from finegrain.models.backbones.settings import TUNED, BackboneSettings
 from finegrain.models.standardise import unit_scale
 
 
@@ -35,6 +35,12 @@ class SideBySide(Backbone):
     @property
     def members(self) -> list[Backbone]:
         return list(self.net)  # type: ignore[call-overload]
+
+    @property
+    def parts(self) -> tuple[int, ...]:
+        """The widths of the frozen features and of the tuned ones, if the last member is a tuned copy."""
+        last = self.members[-1]
+        return (self.width - last.width, last.width) if last.settings.names[0].startswith(TUNED) else ()
 
     def balance(self, cached: Tensor) -> None:
         """Gives every read-out of every backbone the same total variance on these training features."""
