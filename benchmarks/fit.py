@@ -2,8 +2,8 @@
 
     python benchmarks/fit.py DATA plankton chromosomes --effort standard --draws 10
 
-Each draw holds out the next fifth of the classes, and a quarter of the objects of every class. The detector is tested
-on that quarter alone. `--set` takes recipe keys, as `finegrain fit` does.
+Each draw holds out the next fifth of the classes, and the next quarter of the objects of every class. The detector is
+tested on that quarter alone. `--set` takes recipe keys, as `finegrain fit` does.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from finegrain.splits.labelled import LabelledPictures, read_labelled
 FIGURES = ["accuracy", "accepted", "caught", "auroc"]
 
 
-def divided(table: pd.DataFrame, draw: int, fixed_test: bool) -> tuple[pd.Series, pd.Series]:
+def divided(table: pd.DataFrame, draw: int, fixed_test: bool = False) -> tuple[pd.Series, pd.Series]:
     """Which pictures are of held-out classes, and which are test pictures."""
     is_held = table.lineage.isin(shuffled(set(table.lineage), "classes", draw // 5)[draw % 5 :: 5])
     turn = 3 if fixed_test else draw % 4
@@ -54,7 +54,7 @@ def outcome(verdicts: pd.DataFrame, test: pd.DataFrame, is_held: np.ndarray) -> 
 
 def one_draw(pictures: LabelledPictures, draw: int, arguments: Any) -> tuple[Detector, dict[str, Any]]:
     table, started = pictures.table, time.perf_counter()
-    is_held, is_test = divided(table, draw, arguments.effort != "quick" or arguments.fixed_test)
+    is_held, is_test = divided(table, draw)
     train, test = (
         replace(pictures, table=table[rows].reset_index(drop=True)) for rows in (~is_held & ~is_test, is_test)
     )
@@ -71,7 +71,6 @@ def main() -> None:
     parser.add_argument("--effort", default="quick")
     parser.add_argument("--draws", type=int, default=10)
     parser.add_argument("--set", action="append", default=[])
-    parser.add_argument("--fixed-test", action="store_true", help="The test pictures of the other efforts.")
     parser.add_argument("--per-class", type=int, help="Use only so many pictures of each class, to save time.")
     arguments = parser.parse_args()
     for name in arguments.hierarchies:

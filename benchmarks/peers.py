@@ -1,4 +1,4 @@
-"""pytorch-ood's detectors on DINOv2-small's output, over the draws of `fit.py --fixed-test`.
+"""pytorch-ood's detectors on DINOv2-small's output, over the draws of `fit.py`.
 
     python benchmarks/peers.py DATA plankton chromosomes
 
@@ -21,7 +21,7 @@ from finegrain.splits.labelled import read_labelled
 
 
 def one_draw(features: torch.Tensor, table: pd.DataFrame, draw: int) -> list[dict]:
-    is_held, is_test = (side.to_numpy(copy=True) for side in divided(table, draw, fixed_test=True))
+    is_held, is_test = (side.to_numpy(copy=True) for side in divided(table, draw))
     train, test, is_unknown = features[~is_held & ~is_test], features[is_test], is_held[is_test]
     labels, classes = pd.factorize(table.lineage[~is_held & ~is_test])
     head = LogisticRegression(max_iter=2000).fit(train, labels)

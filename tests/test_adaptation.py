@@ -14,10 +14,13 @@ import finegrain
 from finegrain import Detector
 from finegrain.adaptation import search, tuning
 from finegrain.adaptation.probes import at_every_depth
+from finegrain.detector.fitting.unseen import random_fifth, unseen_fifth
 from finegrain.files.framing import Framing
 from finegrain.files.pictures import decode
 from finegrain.inference.frozen import frozen_backbone
 from finegrain.models.settings import ModelSettings
+from finegrain.scores import SCORES
+from finegrain.scores.fit_data import FitData
 
 pytestmark = pytest.mark.xdist_group("adaptation")
 EVERY = ["class", "patches", "spread", "early_class", "early_patches"]
@@ -128,6 +131,20 @@ def test_the_search_finds_what_suits_and_saves_it_as_a_recipe(folder, small_size
     assert Detector.load(finegrain.export(run, "exported")).bundle.embedder.reader.model.in_words() == model.in_words()
 
 
+def test_the_unseen_fifth_sets_a_steadier_threshold_than_a_random_one():
+    cases, labels, errors = torch.arange(25).repeat_interleave(24), torch.arange(600) % 6, []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        noise = torch.tensor(rng.normal(size=(600, 5)) * rng.lognormal(0, 0.3, 25)[cases, None])
+        features = torch.tensor(rng.normal(size=(6, 5)))[labels] * 9 + noise
+        known = FitData.of(features, labels, [(str(label),) for label in range(6)], groups=cases)
+        fifths, sizes = (unseen_fifth(known, SCORES.parse("mahalanobis")), random_fifth(known, seed)), noise.norm(dim=1)
+        assert all(len(cases[fifth].unique()) == 5 and fifth.sum() == 120 for fifth in fifths)
+        errors.append([float((sizes <= sizes[fifth].quantile(0.95)).double().mean()) - 0.95 for fifth in fifths])
+    chosen, random = np.abs(errors).mean(axis=0)
+    assert chosen < 0.015 and random > 2 * chosen
+
+
 def test_tuning_never_sees_what_judges_it_and_goes_on_after_a_kill(folder, small_sizes, monkeypatch):
     stages, train = [], tuning.train_network
 
@@ -138,12 +155,13 @@ def test_tuning_never_sees_what_judges_it_and_goes_on_after_a_kill(folder, small
         return train(job, *others)
 
     monkeypatch.setattr(tuning, "train_network", watched)
+    monkeypatch.setattr("finegrain.detector.fitting.thorough._COPY_COST", 0)  # So that the copy has fewer views.
     keys = {"model.backbone": f"hf:{folder}/dinov2", "model.image_size": 16, "model.trim": True, "model.depth": 2}
     # With this read-out, the frozen network leaves much to gain.
-    keys |= {"model.readout": ["spread"], "model.views": "one", "train.epochs": 9, "train.lr": 3e-3}
+    keys |= {"model.readout": ["spread"], "model.views": "mirror", "train.epochs": 9, "train.lr": 3e-3}
     with pytest.raises(KeyboardInterrupt):
         finegrain.fit("photos", "thorough", effort="thorough", set=keys)
-    finegrain.fit("photos", "thorough", effort="thorough", set=keys)
+    made = finegrain.fit("photos", "thorough", effort="thorough", set=keys)
     (first, _, second), detector = stages, Detector.load("thorough")
     assert "tuned backbone is kept" in detector.bundle.info.adaptation["tuning"]
     assert (first.lineage.nunique(), detector.estimate["hidden_classes"]) == (CLASSES - 2, 2)
@@ -151,7 +169,9 @@ def test_tuning_never_sees_what_judges_it_and_goes_on_after_a_kill(folder, small
     unseen = 40 * CLASSES - second.id.nunique()
     assert unseen >= 60 and unseen - 2 <= detector.estimate["judged"] <= unseen  # A near copy counts as learnt.
     (frozen, copy), model = detector.bundle.embedder.network.backbone.members, detector.bundle.embedder.reader.model
-    images, published = torch.rand(2, 3, 16, 16), backbone_of(keys["model.backbone"], depth=2, readout=["spread"])
+    published = backbone_of(keys["model.backbone"], depth=2, readout=["spread"], views="mirror")
+    images, pictures = torch.rand(2, 3, 16, 16), specimens(range(CLASSES), 1, 5)[0]
+    assert (copy.settings.views, detector.embed(pictures)) == ("one", pytest.approx(made.embed(pictures), abs=1e-4))
     torch.testing.assert_close(frozen(images), published.members[0](images))
     assert not torch.allclose(frozen(images), copy(images), atol=1e-2)
     assert model.in_words().startswith("dinov2 beside tuned dinov2")

@@ -16,24 +16,25 @@ from finegrain.adaptation.tuning import Tuning, beside
 from finegrain.detector.fitting.estimate import TrialReader
 from finegrain.detector.fitting.hidden_classes import hide_together
 from finegrain.detector.fitting.options import FitOptions
+from finegrain.detector.fitting.unseen import unseen_fifth
 from finegrain.images.store import image_keys
 from finegrain.inference.frozen import frozen_backbone, frozen_features
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.backbones.blocks import blocks_of
-from finegrain.models.backbones.settings import VIEW_COUNTS
+from finegrain.models.backbones.settings import VIEW_COUNTS, Views
 from finegrain.models.backbones.side_by_side import SideBySide
 from finegrain.models.outputs import MAX_WIDTH, Outputs
 from finegrain.runtime.hashing import shuffled
 from finegrain.runtime.progress import duration, log
-from finegrain.scores.fit_data import FitData
 from finegrain.splits.labelled import LabelledPictures
 
-_CPU_BUDGET, _BUDGET_PICTURES = 6000, 1500
-"""The tuning may cost so much for so many pictures, and more for more: about 13 minutes on two cores."""
+_CPU_BUDGET, _MOST_FOR_TUNING, _BUDGET_PICTURES = 16_000, 10_000, 1500
+"""All that follows the search may cost so much for so many pictures, and more for more: half an hour on two cores."""
 _MOST_EPOCHS, _ENOUGH_EPOCHS = 30, 8
+_SEEN_PER_EPOCH = 0.7
 _FEWEST_UNSEEN, _FEWEST_CLASSES = 40, 4
-_TRIED_WITH_VIEWS = 1.0
-"""Up to this cost, the tuned copy is judged with all its views."""
+_TRIAL_COST, _COPY_COST = 1.05, 2.1
+"""What the views of the tuned copy may cost for a picture: while it is judged, and in use."""
 
 
 @dataclass(frozen=True)
@@ -54,23 +55,26 @@ def tune(
     table, candidates, classes = pictures.known.reset_index(drop=True), options.candidates, rival.known.classes
     if len(classes) < _FEWEST_CLASSES or len(table) < 5 * _FEWEST_UNSEEN:
         return _not_tuned(f"that takes {_FEWEST_CLASSES} classes and {5 * _FEWEST_UNSEEN} pictures")
-    is_unseen = _unseen(rival.known)
+    is_unseen = unseen_fifth(rival.known, options.recipe.detector.novel)
     judges = shuffled(set(classes) - set(choice.choosers), "unseen classes")[: max(2, len(classes) // 4)]
     is_hidden = torch.tensor(table.lineage.isin(judges).tolist())
     if (is_unseen & ~is_hidden).sum() < _FEWEST_UNSEEN / 2 or is_unseen.sum() > len(table) / 2:
         return _not_tuned("the pictures show too few different objects to keep a fifth unseen")
-    start, views = candidates.to_tune(choice.model), choice.model.views
+    start = candidates.to_tune(choice.model)
     member, cost = frozen_backbone(start).members[0], candidates.cost(start)
     if frozen.width + member.width > MAX_WIDTH:
         return _not_tuned(f"with its tuned copy, it would give over {MAX_WIDTH:,} features")
 
-    tuning = _tuning(member, cost, len(table), choice, options)
+    trial_views, views = (_most_views(choice.model.views, cost, limit) for limit in (_TRIAL_COST, _COPY_COST))
+    passes = VIEW_COUNTS[trial_views] + VIEW_COUNTS[views]
+    counted = min(len(table), _BUDGET_PICTURES)
+    budget = min(_MOST_FOR_TUNING / counted, _CPU_BUDGET / counted - candidates.cost(choice.model) - passes * cost)
+    tuning = _tuning(member, budget / cost, choice, options)
     later = max(1, tuning.epochs // 3)
     first = max(1, tuning.epochs - later)
-    trial_views = views if cost * VIEW_COUNTS[views] <= _TRIED_WITH_VIEWS else "one"
     steps = first * int((~is_unseen & ~is_hidden).sum()) + later * int((~is_unseen).sum())
-    passes = len(table) * (VIEW_COUNTS[trial_views] + VIEW_COUNTS[views])
-    seconds = tuning.seconds_per_picture(member) * (steps + passes / _step_cost(member, tuning.frozen_blocks))
+    passes_as_steps = passes * len(table) / _step_cost(member, tuning.frozen_blocks)
+    seconds = tuning.seconds_per_picture(member) * (steps + passes_as_steps)
     log.info("Tuning for %d epochs on %s. From here it takes %s.", first + later, member.device.type, duration(seconds))
     member = tuning.tuned(member, table[(~is_unseen & ~is_hidden).tolist()], pictures.sources, first)
 
@@ -99,12 +103,10 @@ def _not_tuned(reason: str) -> Tuned:
     return Tuned(f"The backbone was not tuned: {reason}.")
 
 
-def _unseen(known: FitData) -> torch.Tensor:
-    """About a fifth of each class's objects. Every class keeps one to learn from."""
-    is_unseen = known.folds % 5 == 4
-    for label in (known.without(is_unseen).object_counts == 0).nonzero()[:, 0]:
-        is_unseen &= known.objects != known.objects[known.labels == label][0]
-    return is_unseen
+def _most_views(views: Views, cost: float, limit: float) -> Views:
+    """Up to the winner's own, at this cost for each."""
+    fitting = (name for name, count in VIEW_COUNTS.items() if count <= VIEW_COUNTS[views] and count * cost <= limit)
+    return max(fitting, key=VIEW_COUNTS.__getitem__, default="one")
 
 
 def _step_cost(member: Backbone, frozen_blocks: int) -> float:
@@ -112,13 +114,12 @@ def _step_cost(member: Backbone, frozen_blocks: int) -> float:
     return 3 - 2 * frozen_blocks / max(1, len(blocks_of(member.net)))
 
 
-def _tuning(member: Backbone, cost: float, pictures: int, choice: Choice, options: FitOptions) -> Tuning:
-    """A CPU tunes fewer blocks where the whole network would get too few epochs."""
+def _tuning(member: Backbone, passes: float, choice: Choice, options: FitOptions) -> Tuning:
+    """A CPU has time for so many forward `passes` of each picture. It tunes fewer blocks to get enough epochs."""
     given, blocks = options.recipe.train, len(blocks_of(member.net))
     if member.device.type != "cpu" or "epochs" in given:
         return Tuning(int(given.get("epochs", _MOST_EPOCHS)), 0, choice.symmetry, given)
-    per_picture = _CPU_BUDGET / min(pictures, _BUDGET_PICTURES) / 0.7  # The share that an epoch sees.
     for frozen in (0, blocks // 2, 2 * blocks // 3):
-        if (epochs := int(per_picture / (cost * _step_cost(member, frozen)))) >= _ENOUGH_EPOCHS:
+        if (epochs := int(passes / _SEEN_PER_EPOCH / _step_cost(member, frozen))) >= _ENOUGH_EPOCHS:
             break
     return Tuning(max(2, min(_MOST_EPOCHS, epochs)), frozen, choice.symmetry, given)

@@ -21,8 +21,10 @@ def build_backbone(settings: BackboneSettings, stored: dict[str, Any] | None = N
     if len(settings.names) == len(settings.readout) == 1:
         return _build_one(settings, stored)
     each = stored["members"] if stored else [None] * len(settings.names)
-    members = zip((settings.model_copy(update={"backbone": name}) for name in settings.names), each, strict=True)
-    return SideBySide([_build_one(*member) for member in members], settings)
+    members = [settings.model_copy(update={"backbone": name}) for name in settings.names]
+    if stored and "tuned_views" in stored:
+        members[-1] = members[-1].model_copy(update={"views": stored["tuned_views"]})
+    return SideBySide([_build_one(*member) for member in zip(members, each, strict=True)], settings)
 
 
 def _build_one(settings: BackboneSettings, stored: dict[str, Any] | None) -> Backbone:

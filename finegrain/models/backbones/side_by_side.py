@@ -58,4 +58,5 @@ class SideBySide(Backbone):
         return torch.cat([member.frozen_part(images) for member in self.members], dim=1)
 
     def architecture(self) -> dict[str, Any]:
-        return {"members": [member.architecture() for member in self.members]}
+        own_views = {"tuned_views": self.members[-1].settings.views} if self.parts else {}
+        return {"members": [member.architecture() for member in self.members]} | own_views
