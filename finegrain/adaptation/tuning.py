@@ -39,7 +39,9 @@ from finegrain.training.loop import train_network
 from finegrain.training.settings import TrainSettings
 
 _SCALE, _SMOOTHING = 16, 0.1
-_FOR_MEANS, _WATCHED = 8, 32
+_FOR_MEANS, _WATCHED, _SMALLEST_BATCH = 8, 32, 4
+_REVISION = 2
+"""Raise it when the same settings come to give other weights, so that the cache is not used."""
 _REPLICATE = 1
 """OpenCV's border mode that repeats the edge, which keeps a plain background plain."""
 
@@ -49,13 +51,13 @@ class _CosineNetwork(Network):
         super().__init__()
         self.backbone, self.num_classes, self.standardise = backbone, classes, Standardise(backbone.width)
         self.directions = nn.Parameter(torch.zeros(classes, backbone.width))
+        # Close classes differ by less than one step shifts all their features, so each batch is centred anew.
+        self.norm = nn.BatchNorm1d(backbone.width, eps=0.01, affine=False)
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         features = self.backbone(images).float()
-        return {
-            "logits": _SCALE * normalize(self.standardise(features)) @ normalize(self.directions).T,
-            "features": features,
-        }
+        centred = self.norm.train(self.training and len(features) >= _SMALLEST_BATCH)(self.standardise(features))
+        return {"logits": _SCALE * normalize(centred) @ normalize(self.directions).T, "features": features}
 
 
 class _CosineTuning(Method):
@@ -131,7 +133,7 @@ class Tuning:
         """A frozen copy that has learnt these labelled rows, and no others. The cache lets it go on after a kill."""
         backbone, settings = self.trainable(member), self.settings(epochs)
         made_of = member.digest(), member.settings.input_name, image_keys(images, sources), images.lineage.tolist()
-        folder = cache_folder("inits") / "tuned" / digest(made_of, self.frozen_blocks, settings.dump())
+        folder = cache_folder("inits") / "tuned" / digest(made_of, self.frozen_blocks, settings.dump(), _REVISION)
         weights, checkpoint = folder / "model.safetensors", folder / "checkpoint.safetensors"
         with locked(folder):
             if read_tensor_info(weights) is None:
