@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -13,6 +14,7 @@ from stand_ins import tiny_backbones
 import finegrain
 from finegrain import Detector
 from finegrain.adaptation import search, tuning
+from finegrain.adaptation.merit import Result, usual_unless_beaten
 from finegrain.adaptation.probes import at_every_depth
 from finegrain.detector.fitting.unseen import random_fifth, unseen_fifth
 from finegrain.files.framing import Framing
@@ -129,6 +131,16 @@ def test_the_search_finds_what_suits_and_saves_it_as_a_recipe(folder, small_size
     run = finegrain.train("standard/recipe.yaml", "run", set={"hierarchy": hierarchy})
     assert not [name for name in weights_of(run) if ".net." in name and "normalise" not in name]
     assert Detector.load(finegrain.export(run, "exported")).bundle.embedder.reader.model.in_words() == model.in_words()
+
+
+@pytest.mark.parametrize(("gain", "least", "most"), [(0, 0, 0.2), (0.05, 0.9, 1)])
+def test_the_usual_score_gives_way_to_a_real_gain_and_seldom_to_noise(gain, least, most):
+    rng, changes = np.random.default_rng(0), []
+    for _ in range(60):
+        figures = rng.uniform(0.6, 0.9, (8, 1)) + rng.normal(0, 0.02, (8, 4)) + [0, 0, 0, gain]
+        results = [Result("score", "", place, 0, pd.DataFrame(figures[:, place])) for place in range(4)]
+        changes.append(usual_unless_beaten(results).candidate > 0)
+    assert least <= np.mean(changes) <= most
 
 
 def test_the_unseen_fifth_sets_a_steadier_threshold_than_a_random_one():

@@ -40,6 +40,10 @@ class Result:
         noise = (better.merits - self.merits).sem()
         return better.merit - self.merit <= np.fmin(noise, _WIDEST_TIE)
 
+    def clearly_beats(self, other: "Result") -> bool:
+        """By over two standard errors of the difference, over classes."""
+        return self.merit - other.merit > 2 * (self.merits - other.merits).sem()
+
     def is_clearly_worse(self, other: "Result") -> bool:
         """A candidate that is just as good fails to tie about one time in six."""
         return other.merit - self.merit > _WIDEST_TIE
@@ -66,6 +70,12 @@ def by_class(trial: pd.DataFrame, labels: Sequence[int]) -> pd.DataFrame:
 
 def best_of(results: Sequence[Result]) -> Result:
     return max(results, key=lambda result: result.merit)
+
+
+def usual_unless_beaten(results: Sequence[Result]) -> Result:
+    """The first is the usual one. On a few classes, one of several rivals will nearly always lead it by chance."""
+    usual, *rivals = results
+    return best_of([usual, *(rival for rival in rivals if rival.clearly_beats(usual))])
 
 
 def cheapest_of_best(results: Sequence[Result]) -> Result:

@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 
 from finegrain.adaptation.candidates import LAST_BLOCK, MAX_COST, OUTPUT, TWO_BLOCKS, TWO_CLASS_TOKENS, Candidates
-from finegrain.adaptation.merit import HideInTurn, Result, best_of, by_class, cheapest_of_best
+from finegrain.adaptation.merit import HideInTurn, Result, best_of, by_class, cheapest_of_best, usual_unless_beaten
 from finegrain.adaptation.probes import Probes
 from finegrain.config.lineage import Lineage
 from finegrain.models.settings import SHRINKAGE, ModelSettings
@@ -150,17 +150,18 @@ def choose_score(
     known = FitData.of(known.outputs.features[rows], known.labels[rows], known.classes, **options)
     labels, results = list(map(known.classes.index, choosers)), list[Result]()
 
-    def try_out(step: str, score: Score, value: float) -> None:
+    def try_out(step: str, score: Score, value: float) -> Result:
         figures = by_class(hide(replace(known, shrinkage=value), score, choosers), labels)
         results.append(Result(step, f"{score.name}, shrinkage {value:g}", (score, value), 0.0, figures))
+        return results[-1]
 
     for value in _SHRINKAGES if shrinkage is None else [shrinkage]:
         try_out("shrinkage", start or SCORES.parse({"name": "relative_discriminant", "shrinkage": value}), value)
-    value = cheapest_of_best(results).candidate[1]
+    winner = usual_unless_beaten(results)
     if start is None:
-        for name in ("angular_discriminant", "discriminant", "mahalanobis_pp"):
-            try_out("score", SCORES.parse({"name": name, "shrinkage": value}), value)
-        try_out("score", SCORES.parse("knn"), value)
-    winner = cheapest_of_best(results)
+        value = winner.candidate[1]
+        names = ("angular_discriminant", "discriminant", "mahalanobis_pp")
+        scores = [*(SCORES.parse({"name": name, "shrinkage": value}) for name in names), SCORES.parse("knn")]
+        winner = usual_unless_beaten([winner, *(try_out("score", score, value) for score in scores)])
     score, value = winner.candidate
     return score, value, [result.row(result is winner) for result in results]

@@ -11,7 +11,7 @@ import torch
 from numpy.random import Generator
 from pydantic import ConfigDict
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import batch_norm, cross_entropy, normalize
 
 from finegrain.compute.tensor_files import load_tensors, read_tensor_info, save_tensors
 from finegrain.config.settings import validate
@@ -51,12 +51,13 @@ class _CosineNetwork(Network):
         super().__init__()
         self.backbone, self.num_classes, self.standardise = backbone, classes, Standardise(backbone.width)
         self.directions = nn.Parameter(torch.zeros(classes, backbone.width))
-        # Close classes differ by less than one step shifts all their features, so each batch is centred anew.
-        self.norm = nn.BatchNorm1d(backbone.width, eps=0.01, affine=False)
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         features = self.backbone(images).float()
-        centred = self.norm.train(self.training and len(features) >= _SMALLEST_BATCH)(self.standardise(features))
+        centred = self.standardise(features)
+        # One step can shift all the features by more than close classes differ, so each batch is centred anew.
+        if len(features) >= _SMALLEST_BATCH:
+            centred = batch_norm(centred, None, None, training=True, eps=0.01)
         return {"logits": _SCALE * normalize(centred) @ normalize(self.directions).T, "features": features}
 
 
