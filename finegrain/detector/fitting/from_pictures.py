@@ -16,7 +16,7 @@ from finegrain.detector.fitting.examples import BLANK, CHOOSER, Examples
 from finegrain.detector.fitting.fit import fit_data, fit_detector
 from finegrain.detector.fitting.hidden_classes import hide_in_turn
 from finegrain.detector.fitting.options import FitOptions
-from finegrain.detector.fitting.out_of_fold import Judged, judge
+from finegrain.detector.fitting.out_of_fold import judge_in_folds
 from finegrain.detector.fitting.thorough import Tuned, tune
 from finegrain.detector.info import DetectorInfo, Event
 from finegrain.detector.reader import Reader
@@ -58,7 +58,7 @@ def choose(pictures: LabelledPictures, options: FitOptions) -> Choice | None:
 def _hide(known: FitData, score: Score, classes: Sequence[Lineage]) -> pd.DataFrame:
     reader, trial = TrialReader(known, DetectorSettings()), hide_in_turn(known, score, classes, _SEARCH_FOLDS)
     if not len(trial.known):  # Two classes leave none to hide, and are compared by their accuracy alone.
-        trial = trial._replace(known=Judged.join(judge(score, *fold) for fold in known.in_folds(_SEARCH_FOLDS)))
+        trial = trial._replace(known=judge_in_folds(score, known, _SEARCH_FOLDS))
     return reader.table(trial)
 
 

@@ -79,6 +79,10 @@ def judge(score: Score, rest: FitData, rows: Tensor) -> Judged:
     return _judged(*refit(score, rest, rows), rest, rows)
 
 
+def judge_in_folds(score: Score, known: FitData, folds: int, limit: int | None = None) -> Judged:
+    return Judged.join(judge(score, rest, rows) for rest, rows in known.in_folds(folds, limit))
+
+
 def _judged(fitted: Fitted, outputs: Outputs, rest: FitData, rows: Tensor) -> Judged:
     parts = Outputs(head=discriminant_head(rest), features=outputs.features).parts()
     nearest = torch.cat([part.logits.argmax(dim=1) for part in parts])

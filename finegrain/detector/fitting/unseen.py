@@ -5,7 +5,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from finegrain.detector.fitting.out_of_fold import CALIBRATION_IMAGES, Judged, judge
+from finegrain.detector.fitting.out_of_fold import CALIBRATION_IMAGES, judge_in_folds
 from finegrain.scores.base import Score
 from finegrain.scores.fit_data import FitData
 
@@ -18,7 +18,7 @@ def unseen_fifth(frozen: FitData, score: Score) -> Tensor:
 
     A few cases or bursts may hold most of those, and a fifth that had none of them would set too low a threshold.
     """
-    judged = Judged.join(judge(score, *fold) for fold in frozen.in_folds(_PARTS, CALIBRATION_IMAGES))
+    judged = judge_in_folds(score, frozen, _PARTS, CALIBRATION_IMAGES)
     from_top = pd.Series(judged.novel.numpy()).rank(ascending=False, pct=True).to_numpy()
     is_in_tail = from_top[:, None] <= _TAILS
     fair = is_in_tail.sum(axis=0) / _PARTS
