@@ -12,6 +12,7 @@ from torch import Tensor
 from finegrain.compute.patching import replaced, watching
 from finegrain.files.array_cache import cached_rows
 from finegrain.images.store import image_keys
+from finegrain.inference.features import store_features
 from finegrain.inference.frozen import frozen_backbone
 from finegrain.inference.inputs import pixel_inputs
 from finegrain.models.backbones.base import Backbone, view_of
@@ -41,14 +42,20 @@ class Probes:
 
     def features(self, model: ModelSettings) -> Tensor:
         """What this model would give, standardised so that each read-out of each backbone weighs the same."""
-        parts = []
-        for name in model.names:
-            views = [self._parts(model, name, view) for view in range(VIEW_COUNTS[model.views])]
-            parts += [
-                torch.stack([view[model.depth, readout] for view in views]).mean(dim=0) for readout in model.readout
-            ]
+        parts = [part for name in model.names for part in self._mean_of_views(model, name)]
         features = torch.cat(parts, dim=1)
         return (features - features.mean(dim=0)) * balancing_scale(features, [part.shape[1] for part in parts])
+
+    def keep(self, model: ModelSettings) -> None:
+        """Hands this model's features to the cache, so that the pass over all the pictures skips these."""
+        for name, member in zip(model.names, frozen_backbone(model).members, strict=True):
+            if member.arithmetic == "fp32":
+                features = torch.cat(self._mean_of_views(model, name), dim=1)
+                store_features(member, self.images, self.sources, features.numpy())
+
+    def _mean_of_views(self, model: ModelSettings, name: str) -> list[Tensor]:
+        views = [self._parts(model, name, view) for view in range(VIEW_COUNTS[model.views])]
+        return [torch.stack([view[model.depth, readout] for view in views]).mean(dim=0) for readout in model.readout]
 
     def _parts(self, model: ModelSettings, name: str, view: int) -> Parts:
         if (key := (name, model.input_name, view)) not in self._kept:

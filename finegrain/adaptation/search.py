@@ -15,6 +15,7 @@ from finegrain.adaptation.candidates import LAST_BLOCK, MAX_COST, OUTPUT, TWO_BL
 from finegrain.adaptation.merit import HideInTurn, Result, best_of, by_class, cheapest_of_best, usual_unless_beaten
 from finegrain.adaptation.probes import Probes
 from finegrain.config.lineage import Lineage
+from finegrain.models.backbones.settings import Views
 from finegrain.models.settings import SHRINKAGE, ModelSettings
 from finegrain.runtime.errors import InputError
 from finegrain.runtime.hashing import digest, shuffled
@@ -25,8 +26,9 @@ from finegrain.scores.fit_data import FitData
 from finegrain.splits.labelled import LabelledPictures
 from finegrain.splits.manifest import numbered_groups
 
-SAMPLE = 600
-_PER_CLASS = 30
+SAMPLE, _PER_CLASS = 600, 30
+_LARGER_SAMPLE = 320
+"""A larger backbone takes three times as long over a picture, so it meets the best small one on fewer."""
 _FEWEST_CLASSES = 8
 """With fewer choosers, other classes stand beside them, though never hidden."""
 _LATE = 0.6
@@ -38,7 +40,7 @@ _SHRINKAGES = (SHRINKAGE, 0.05, 0.01, 0.5)
 @dataclass(frozen=True)
 class Choice:
     model: ModelSettings
-    symmetry: str
+    symmetry: Views
     """The most views that did no harm."""
     choosers: list[Lineage]
     pictures: int
@@ -53,7 +55,7 @@ class Choice:
         return Choice(model, data["symmetry"], list(map(tuple, data["choosers"])), data["pictures"], data["tried"])
 
 
-def search_sample(known: pd.DataFrame) -> tuple[pd.DataFrame, list[Lineage]]:
+def search_sample(known: pd.DataFrame, size: int) -> tuple[pd.DataFrame, list[Lineage]]:
     """Some pictures of the choosers, of as many objects as may be; and the choosers."""
     classes = shuffled(set(known.lineage), "choosers")
     choosers = classes[: max(1, len(classes) // 2)]
@@ -62,7 +64,7 @@ def search_sample(known: pd.DataFrame) -> tuple[pd.DataFrame, list[Lineage]]:
     table = table.assign(lot=list(map(digest, table.digest, table.box)), object=numbered_groups(table.group))
     table = table.sort_values("lot").drop_duplicates("lot")
     table = table.assign(repeat=table.groupby(["place", "object"]).cumcount()).sort_values(["place", "repeat", "lot"])
-    table = table.groupby("place").head(max(_PER_CLASS, SAMPLE // len(place)))[:SAMPLE]
+    table = table.groupby("place").head(max(_PER_CLASS * size // SAMPLE, size // len(place)))[:size]
     return table.reset_index(drop=True), [lineage for lineage in choosers if place[lineage] <= table.place.max()]
 
 
@@ -76,6 +78,22 @@ class _Search:
     score: Score
     hide: HideInTurn
     results: dict[str, Result] = field(default_factory=dict)
+
+    @staticmethod
+    def of(pictures: LabelledPictures, size: int, candidates: Candidates, score: Score, hide: HideInTurn) -> "_Search":
+        sample, choosers = search_sample(pictures.known, size)
+        labels, classes = pd.factorize(sample.lineage, sort=True)
+        objects = torch.tensor(sample.object.to_numpy())
+        known = FitData.of(torch.empty(len(labels), 0), torch.tensor(labels), list(classes), groups=objects)
+        probes = Probes(sample, pictures.sources, candidates.depths, candidates.probed_readouts)
+        return _Search(candidates, probes, known, choosers, score, hide)
+
+    @property
+    def winner(self) -> Result:
+        return cheapest_of_best(list(self.results.values()))
+
+    def has_tried(self, model: ModelSettings) -> bool:
+        return digest(model.dump()) in self.results
 
     def try_out(self, step: str, model: ModelSettings) -> Result:
         if (key := digest(model.dump())) not in self.results:
@@ -95,7 +113,7 @@ class _Search:
         models += [self.candidates.at_depths(model, readout)[-1] for readout in (OUTPUT, TWO_CLASS_TOKENS)]
         return best_of([self.try_out(step, candidate) for candidate in models])
 
-    def try_views(self, start: Result) -> tuple[Result, str]:
+    def try_views(self, start: Result) -> tuple[Result, Views]:
         """Each doubling is tried only if the one before did no harm. Returns the best, and the last that did none."""
         harmless = [start]
         for views in self.candidates.views:
@@ -109,14 +127,9 @@ class _Search:
 
 
 def choose_backbone(pictures: LabelledPictures, candidates: Candidates, score: Score, hide: HideInTurn) -> Choice:
-    sample, choosers = search_sample(pictures.known)
+    search, (smallest, *larger) = _Search.of(pictures, SAMPLE, candidates, score, hide), candidates.sizes
+    sample = search.probes.images
     log.info("Choosing a backbone on %d pictures. On two cores that takes up to 15 minutes.", len(sample))
-    labels, classes = pd.factorize(sample.lineage, sort=True)
-    known = FitData.of(
-        torch.empty(len(labels), 0), torch.tensor(labels), list(classes), groups=torch.tensor(sample.object.to_numpy())
-    )
-    probes = Probes(sample, pictures.sources, candidates.depths, candidates.probed_readouts)
-    search, (smallest, *larger) = _Search(candidates, probes, known, choosers, score, hide), candidates.sizes
     framings = [
         search.best_depth("framing", candidates.changed(candidates.base, image_size=smallest, **framing))
         for framing in candidates.framings(sample, pictures.sources)
@@ -129,16 +142,21 @@ def choose_backbone(pictures: LabelledPictures, candidates: Candidates, score: S
         search.try_out("read-out", candidates.changed(leader, readout=readout))
     for model in candidates.at_depths(leader, TWO_BLOCKS):
         search.try_out("read-out", model)
-    if not leader.depth or leader.depth >= _LATE * candidates.blocks:
+    searches = [search]
+    if (rivals := candidates.larger(leader)) and (not leader.depth or leader.depth >= _LATE * candidates.blocks):
+        is_small = len(sample) <= _LARGER_SAMPLE
+        final = search if is_small else _Search.of(pictures, _LARGER_SAMPLE, candidates, score, hide)
         try:
-            for model in candidates.larger(leader):
-                search.try_out("backbone", model)
+            for model in (search.winner.candidate, *rivals):
+                final.try_out(f"backbone, on {len(final.probes.images)} pictures", model)
+            searches += [] if is_small else [final]
         except InputError as error:
             log.warning("The larger backbone is not tried: %s", error)
-    winner = cheapest_of_best(list(search.results.values()))
-    log.info("Of %d candidates, it takes %s", len(search.results), winner.name)
-    tried = [result.row(result is winner) for result in search.results.values()]
-    return Choice(winner.candidate, symmetry, choosers, len(sample), tried)
+    winner = searches[-1].winner
+    tried = [result.row(result is winner) for each in searches for result in each.results.values()]
+    log.info("Of %d candidates, it takes %s", len(tried), winner.name)
+    next(each for each in searches if each.has_tried(winner.candidate)).probes.keep(winner.candidate)
+    return Choice(winner.candidate, symmetry, search.choosers, len(sample), tried)
 
 
 def choose_score(

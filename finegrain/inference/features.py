@@ -1,6 +1,7 @@
 """The cache of what frozen backbones make of images."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,8 +50,21 @@ def _cached(trunk: Backbone, images: pd.DataFrame, sources: Mapping[str, Source]
             yield from features
         trunk.train(was_training)
 
-    folder = cache_folder("features") / f"{trunk.digest()}-{settings.input_name}"
-    width, doing = (trunk.stem or trunk).width, f"Running {settings.backbone}"
+    return _through_cache(trunk, images, sources, compute)
+
+
+def store_features(
+    trunk: Backbone, images: pd.DataFrame, sources: Mapping[str, Source], features: NDArray[np.float32]
+) -> None:
+    """Of one backbone, where they have been computed in another way."""
+    _through_cache(trunk, images, sources, lambda positions: features[positions])
+
+
+def _through_cache(
+    trunk: Backbone, images: pd.DataFrame, sources: Mapping[str, Source], compute: Callable[[list[int]], Iterable[Any]]
+) -> Rows:
+    folder = cache_folder("features") / f"{trunk.digest()}-{trunk.settings.input_name}"
+    width, doing = (trunk.stem or trunk).width, f"Running {trunk.settings.backbone}"
     return cached_rows(folder, image_keys(images, sources), (width,), np.float32, compute, doing, _SHARD_ROWS)
 
 
