@@ -34,7 +34,7 @@ def outcome(table: pd.DataFrame, names: np.ndarray, is_new: np.ndarray) -> tuple
 
 def one_draw(pictures: LabelledPictures, draw: int, arguments: Any) -> dict[str, float]:
     table = pictures.table
-    is_held, is_test = divided(table, draw, arguments.effort != "quick")
+    is_held, is_test = divided(table, draw)
     train = replace(pictures, table=table[~is_held & ~is_test].reset_index(drop=True))
     detector = Detector(fit_pictures(train, fit_options(arguments.effort, arguments.set, thumbnails=False)))
     batch = table[is_held | is_test].sample(frac=1, random_state=draw)

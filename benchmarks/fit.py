@@ -70,6 +70,7 @@ def main() -> None:
     parser.add_argument("hierarchies", nargs="+")
     parser.add_argument("--effort", default="quick")
     parser.add_argument("--draws", type=int, default=10)
+    parser.add_argument("--first", type=int, default=0, help="The draw to start with, to divide a long measurement.")
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--per-class", type=int, help="Use only so many pictures of each class, to save time.")
     arguments = parser.parse_args()
@@ -78,7 +79,7 @@ def main() -> None:
         if arguments.per_class:
             some = pictures.table.sort_values("digest").groupby("lineage").head(arguments.per_class)
             pictures = replace(pictures, table=some.sort_index().reset_index(drop=True))
-        for draw in range(arguments.draws):
+        for draw in range(arguments.first, arguments.first + arguments.draws):
             detector, row = one_draw(pictures, draw, arguments)
             rows.append(row)
             chosen = detector.bundle.embedder.reader.model.in_words(), detector.bundle.info.settings.novel.name
