@@ -1,5 +1,6 @@
 """The search of `fit --effort standard`, the tuning of `thorough`, and the recipe keys that they choose."""
 
+import json
 import shutil
 
 import numpy as np
@@ -14,19 +15,27 @@ from stand_ins import tiny_backbones
 import finegrain
 from finegrain import Detector
 from finegrain.adaptation import search, tuning
+from finegrain.adaptation.budget import plan_tuning
 from finegrain.adaptation.merit import Result, usual_unless_beaten
 from finegrain.adaptation.probes import at_every_depth
+from finegrain.detector.fitting.fit import fit_data
+from finegrain.detector.fitting.from_pictures import choose
+from finegrain.detector.fitting.options import fit_options
 from finegrain.detector.fitting.unseen import random_fifth, unseen_fifth
 from finegrain.files.framing import Framing
 from finegrain.files.pictures import decode
+from finegrain.inference.features import cached_features
 from finegrain.inference.frozen import frozen_backbone
+from finegrain.inference.inputs import pixel_inputs
+from finegrain.models.backbones.build import build_backbone
 from finegrain.models.settings import ModelSettings
 from finegrain.scores import SCORES
 from finegrain.scores.fit_data import FitData
+from finegrain.splits.labelled import read_labelled
 
 pytestmark = pytest.mark.xdist_group("adaptation")
 EVERY = ["class", "patches", "spread", "early_class", "early_patches"]
-CLASSES = 8
+CLASSES, CPU = 8, torch.device("cpu")
 
 
 def specimen(kind, rng):
@@ -133,6 +142,44 @@ def test_the_search_finds_what_suits_and_saves_it_as_a_recipe(folder, small_size
     assert Detector.load(finegrain.export(run, "exported")).bundle.embedder.reader.model.in_words() == model.in_words()
 
 
+def test_a_larger_backbone_sees_fewer_pictures_and_the_winner_sees_none_twice(folder, small_sizes, monkeypatch):
+    monkeypatch.setattr(search, "_LATE", 0)
+    monkeypatch.setattr(search, "_LARGER_SAMPLE", 64)
+    monkeypatch.setenv("FINEGRAIN_CACHE", str(folder / "empty cache"))
+    pictures = read_labelled("photos", [], None, None, skip_broken=False)
+    keys = ["model.image_size=32", "model.trim=true", "model.shape=pad", "model.views=mirror", "model.inference=fp32"]
+    choice = choose(pictures, fit_options("standard", keys))
+    larger = [row for row in choice.tried if row["step"] == "backbone, on 64 pictures"]
+    assert (choice.pictures, len(larger), sum(row["won"] for row in larger)) == (40 * CLASSES, 3, 1)
+    assert sum(row["won"] for row in choice.tried) == 1
+
+    sample, trunk = search.search_sample(pictures.known, 64)[0], frozen_backbone(choice.model)
+    direct = torch.cat(
+        [trunk.frozen_part(b) for b in pixel_inputs(sample, pictures.sources, choice.model).batches(CPU)]
+    )
+    monkeypatch.delattr("finegrain.inference.features.pixel_inputs")
+    kept = torch.cat(list(cached_features(trunk, sample, pictures.sources).batches(CPU)))
+    torch.testing.assert_close(kept, direct, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("pictures", "size", "depth"), [(200, 32, None), (1500, 16, 3), (50_000, 16, 3)])
+def test_a_costly_winner_gets_a_light_copy_that_is_stored_with_it(folder, small_sizes, pictures, size, depth):
+    candidates = fit_options("thorough", [f"model.backbone=hf:{folder}/dinov2", "model.inference=fp32"]).candidates
+    winner = candidates.changed(candidates.base, image_size=32, views="mirror")
+    candidates._costs.update({(winner.backbone, (side, side)): (cost, 4) for side, cost in ((16, 0.25), (32, 1))})
+    plan = plan_tuning(candidates, search.Choice(winner, "flips", [], 0, []), pictures, {})
+    assert (plan.model.image_size, plan.model.depth, plan.tuning.frozen_blocks) == ((size, size), depth, 0)
+    assert plan.tuning.epochs >= 8
+
+    trunk, images = tuning.beside(frozen_backbone(winner), plan.member, plan.views), torch.rand(2, 3, 32, 32)
+    small = frozen_backbone(plan.model.model_copy(update={"views": plan.views})).members[0]
+    expected = small(torch.nn.functional.interpolate(images, size, mode="area"))
+    loaded = build_backbone(trunk.settings, json.loads(json.dumps(trunk.architecture()))).eval()
+    loaded.load_state_dict(trunk.state_dict())
+    for each in (trunk, loaded):
+        torch.testing.assert_close(each(images)[:, -small.width :], expected)
+
+
 @pytest.mark.parametrize(("gain", "least", "most"), [(0, 0, 0.2), (0.05, 0.9, 1)])
 def test_the_usual_score_gives_way_to_a_real_gain_and_seldom_to_noise(gain, least, most):
     rng, changes = np.random.default_rng(0), []
@@ -167,7 +214,7 @@ def test_tuning_never_sees_what_judges_it_and_goes_on_after_a_kill(folder, small
         return train(job, *others)
 
     monkeypatch.setattr(tuning, "train_network", watched)
-    monkeypatch.setattr("finegrain.detector.fitting.thorough._COPY_COST", 0)  # So that the copy has fewer views.
+    monkeypatch.setattr("finegrain.adaptation.budget._COPY_COST", 0)  # So that the copy has fewer views.
     keys = {"model.backbone": f"hf:{folder}/dinov2", "model.image_size": 16, "model.trim": True, "model.depth": 2}
     # With this read-out, the frozen network leaves much to gain.
     keys |= {"model.readout": ["spread"], "model.views": "mirror", "train.epochs": 9, "train.lr": 3e-3}
@@ -178,8 +225,11 @@ def test_tuning_never_sees_what_judges_it_and_goes_on_after_a_kill(folder, small
     assert "tuned backbone is kept" in detector.bundle.info.adaptation["tuning"]
     assert (first.lineage.nunique(), detector.estimate["hidden_classes"]) == (CLASSES - 2, 2)
     assert set(first.id) < set(second.id)
-    unseen = 40 * CLASSES - second.id.nunique()
-    assert unseen >= 60 and unseen - 2 <= detector.estimate["judged"] <= unseen  # A near copy counts as learnt.
+    bundle = detector.bundle
+    objects = pd.Series(fit_data(bundle.embedder, bundle.examples, bundle.info).objects.numpy())
+    is_learnt = bundle.examples.known.table.id.isin(second.id).to_numpy()
+    unseen = (~objects.isin(objects[is_learnt])).sum()  # A near copy of a learnt picture counts as learnt.
+    assert detector.estimate["judged"] == unseen >= 60
     (frozen, copy), model = detector.bundle.embedder.network.backbone.members, detector.bundle.embedder.reader.model
     published = backbone_of(keys["model.backbone"], depth=2, readout=["spread"], views="mirror")
     images, pictures = torch.rand(2, 3, 16, 16), specimens(range(CLASSES), 1, 5)[0]

@@ -28,7 +28,8 @@ OUTPUT = ["class"]
 LAST_BLOCK = ["class", "patches", "spread"]
 TWO_CLASS_TOKENS = ["class", "early_class"]
 TWO_BLOCKS = ["class", "patches", "early_class", "early_patches"]
-_READOUTS = (OUTPUT, ["class", "patches"], LAST_BLOCK, TWO_CLASS_TOKENS, TWO_BLOCKS)
+_LIGHT, _LIGHT_DEPTH = ["class", "patches"], 2 / 3
+_READOUTS = (OUTPUT, _LIGHT, LAST_BLOCK, TWO_CLASS_TOKENS, TWO_BLOCKS)
 _SIZES = (112, 224)
 _DEPTHS = (1 / 3, 1 / 2, 2 / 3, 5 / 6)
 _LOOKED_AT = 40
@@ -112,6 +113,14 @@ class Candidates:
         """The cheapest backbone that the search began with, read like the winner, in one view."""
         alone = (winner.model_copy(update={"backbone": name, "views": "one"}) for name in self.base.names)
         return min(alone, key=self.cost)
+
+    def lightened(self, model: ModelSettings) -> ModelSettings:
+        """At the smallest size, and with no more than the first two thirds of its blocks."""
+        model = self.changed(model, image_size=self.sizes[0])
+        depth = round(_LIGHT_DEPTH * self.blocks)
+        if depth not in self.depths or (model.depth or self.blocks) <= depth:
+            return model
+        return self.changed(model, depth=depth, readout=_LIGHT if _LIGHT in self.readouts else model.readout)
 
     def cost(self, model: ModelSettings) -> float:
         total = 0.0

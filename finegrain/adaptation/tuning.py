@@ -39,6 +39,7 @@ from finegrain.training.loop import train_network
 from finegrain.training.settings import TrainSettings
 
 _SCALE, _SMOOTHING = 16, 0.1
+_LOWEST_RATE, _HIGHEST_RATE, _FEW_BLOCKS = 1e-5, 1e-4, 4
 _FOR_MEANS, _WATCHED, _SMALLEST_BATCH = 8, 32, 4
 _REVISION = 2
 """Raise it when the same settings come to give other weights, so that the cache is not used."""
@@ -91,12 +92,23 @@ class Tuning:
 
     epochs: int
     frozen_blocks: int
-    symmetry: str
+    symmetry: Views
     given: Mapping[str, Any]
     """The user's own keys of the `train` block."""
 
-    def settings(self, epochs: int) -> TrainSettings:
-        usual = {"lr": 1e-4, "weight_decay": 0.05, "warmup": 0.1, "batch_size": 16, "clip_norm": 1.0}
+    def learning_rate(self, member: Backbone) -> float:
+        """The steps of all the blocks add up, so a rate that suits four of them wipes out what eight have learnt."""
+        tuned_blocks = max(_FEW_BLOCKS, len(blocks_of(member.net)) - self.frozen_blocks)
+        return max(_LOWEST_RATE, _HIGHEST_RATE * (_FEW_BLOCKS / tuned_blocks) ** 2)
+
+    def settings(self, member: Backbone, epochs: int) -> TrainSettings:
+        usual = {
+            "lr": self.learning_rate(member),
+            "weight_decay": 0.05,
+            "warmup": 0.1,
+            "batch_size": 16,
+            "clip_norm": 1.0,
+        }
         fixed = {"epochs": epochs, "checkpoint": "last"}
         data, faults = usual | {"augment": self._augmentation()} | dict(self.given) | fixed, Faults()
         settings = validate(TrainSettings, Document(data, {(): Place("--set train")}), faults)
@@ -132,7 +144,7 @@ class Tuning:
 
     def tuned(self, member: Backbone, images: pd.DataFrame, sources: Mapping[str, Source], epochs: int) -> Backbone:
         """A frozen copy that has learnt these labelled rows, and no others. The cache lets it go on after a kill."""
-        backbone, settings = self.trainable(member), self.settings(epochs)
+        backbone, settings = self.trainable(member), self.settings(member, epochs)
         made_of = member.digest(), member.settings.input_name, image_keys(images, sources), images.lineage.tolist()
         folder = cache_folder("inits") / "tuned" / digest(made_of, self.frozen_blocks, settings.dump(), _REVISION)
         weights, checkpoint = folder / "model.safetensors", folder / "checkpoint.safetensors"

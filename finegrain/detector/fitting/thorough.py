@@ -10,31 +10,24 @@ from typing import Any
 
 import torch
 
+from finegrain.adaptation.budget import plan_tuning
 from finegrain.adaptation.merit import by_class
 from finegrain.adaptation.search import Choice
-from finegrain.adaptation.tuning import Tuning, beside
+from finegrain.adaptation.tuning import beside
 from finegrain.detector.fitting.estimate import TrialReader
 from finegrain.detector.fitting.hidden_classes import hide_together
 from finegrain.detector.fitting.options import FitOptions
 from finegrain.detector.fitting.unseen import unseen_fifth
 from finegrain.images.store import image_keys
-from finegrain.inference.frozen import frozen_backbone, frozen_features
+from finegrain.inference.frozen import frozen_features
 from finegrain.models.backbones.base import Backbone
-from finegrain.models.backbones.blocks import blocks_of
-from finegrain.models.backbones.settings import VIEW_COUNTS, Views
 from finegrain.models.backbones.side_by_side import SideBySide
 from finegrain.models.outputs import MAX_WIDTH, Outputs
 from finegrain.runtime.hashing import shuffled
 from finegrain.runtime.progress import duration, log
 from finegrain.splits.labelled import LabelledPictures
 
-_CPU_BUDGET, _MOST_FOR_TUNING, _BUDGET_PICTURES = 16_000, 10_000, 1500
-"""All that follows the search may cost so much for so many pictures, and more for more: half an hour on two cores."""
-_MOST_EPOCHS, _ENOUGH_EPOCHS = 30, 8
-_SEEN_PER_EPOCH = 0.7
 _FEWEST_UNSEEN, _FEWEST_CLASSES = 40, 4
-_TRIAL_COST, _COPY_COST = 1.05, 2.1
-"""What the views of the tuned copy may cost for a picture: while it is judged, and in use."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +45,7 @@ def tune(
     pictures: LabelledPictures, frozen: Backbone, rival: TrialReader, choice: Choice, options: FitOptions
 ) -> Tuned:
     """The `rival` is the frozen backbone's features of the known pictures, with the best score for them."""
-    table, candidates, classes = pictures.known.reset_index(drop=True), options.candidates, rival.known.classes
+    table, classes = pictures.known.reset_index(drop=True), rival.known.classes
     if len(classes) < _FEWEST_CLASSES or len(table) < 5 * _FEWEST_UNSEEN:
         return _not_tuned(f"that takes {_FEWEST_CLASSES} classes and {5 * _FEWEST_UNSEEN} pictures")
     is_unseen = unseen_fifth(rival.known, options.recipe.detector.novel)
@@ -60,28 +53,23 @@ def tune(
     is_hidden = torch.tensor(table.lineage.isin(judges).tolist())
     if (is_unseen & ~is_hidden).sum() < _FEWEST_UNSEEN / 2 or is_unseen.sum() > len(table) / 2:
         return _not_tuned("the pictures show too few different objects to keep a fifth unseen")
-    start = candidates.to_tune(choice.model)
-    member, cost = frozen_backbone(start).members[0], candidates.cost(start)
+    plan = plan_tuning(options.candidates, choice, len(table), options.recipe.train)
+    member, tuning = plan.member, plan.tuning
     if frozen.width + member.width > MAX_WIDTH:
         return _not_tuned(f"with its tuned copy, it would give over {MAX_WIDTH:,} features")
 
-    trial_views, views = (_most_views(choice.model.views, cost, limit) for limit in (_TRIAL_COST, _COPY_COST))
-    passes = VIEW_COUNTS[trial_views] + VIEW_COUNTS[views]
-    counted = min(len(table), _BUDGET_PICTURES)
-    budget = min(_MOST_FOR_TUNING / counted, _CPU_BUDGET / counted - candidates.cost(choice.model) - passes * cost)
-    tuning = _tuning(member, budget / cost, choice, options)
     later = max(1, tuning.epochs // 3)
     first = max(1, tuning.epochs - later)
     steps = first * int((~is_unseen & ~is_hidden).sum()) + later * int((~is_unseen).sum())
-    passes_as_steps = passes * len(table) / _step_cost(member, tuning.frozen_blocks)
-    seconds = tuning.seconds_per_picture(member) * (steps + passes_as_steps)
+    seconds = tuning.seconds_per_picture(member) * (steps + plan.passes_as_steps * len(table))
+    log.info("The copy to tune is %s.", plan.model.in_words())
     log.info("Tuning for %d epochs on %s. From here it takes %s.", first + later, member.device.type, duration(seconds))
     member = tuning.tuned(member, table[(~is_unseen & ~is_hidden).tolist()], pictures.sources, first)
 
-    trunk, alone = beside(frozen, member, trial_views), replace(rival.known, is_learnt=~is_unseen)
+    trunk, alone = beside(frozen, member, plan.trial_views), replace(rival.known, is_learnt=~is_unseen)
     features = frozen_features(trunk, table, pictures.sources, [True] * len(table))
     both = replace(
-        alone, outputs=Outputs(features=features), is_balanced=True, parts=trunk.parts, shrinkage=start.shrinkage
+        alone, outputs=Outputs(features=features), is_balanced=True, parts=trunk.parts, shrinkage=plan.model.shrinkage
     )
     readers = [replace(rival, known=alone), TrialReader(both, options.recipe.detector)]
     before, after = (reader.table(hide_together(reader.known, reader.settings.novel, is_hidden)) for reader in readers)
@@ -93,7 +81,7 @@ def tune(
     if new_accuracy + new_auroc <= accuracy + auroc:
         return Tuned(f"{account}, so the frozen backbone stays alone.")
     learnt = table[(~is_unseen).tolist()]
-    trunk = beside(frozen, tuning.tuned(member, learnt, pictures.sources, later), views)
+    trunk = beside(frozen, tuning.tuned(member, learnt, pictures.sources, later), plan.views)
     hidden = readers[1].figures(after, range(len(classes))) | {"accept": options.recipe.detector.accept}
     learnt_from = frozenset(image_keys(learnt, pictures.sources))
     return Tuned(f"{account}, so the tuned backbone is kept.", trunk, learnt_from, hidden)
@@ -101,25 +89,3 @@ def tune(
 
 def _not_tuned(reason: str) -> Tuned:
     return Tuned(f"The backbone was not tuned: {reason}.")
-
-
-def _most_views(views: Views, cost: float, limit: float) -> Views:
-    """Up to the winner's own, at this cost for each."""
-    fitting = (name for name, count in VIEW_COUNTS.items() if count <= VIEW_COUNTS[views] and count * cost <= limit)
-    return max(fitting, key=VIEW_COUNTS.__getitem__, default="one")
-
-
-def _step_cost(member: Backbone, frozen_blocks: int) -> float:
-    """Of a training step, in forward passes."""
-    return 3 - 2 * frozen_blocks / max(1, len(blocks_of(member.net)))
-
-
-def _tuning(member: Backbone, passes: float, choice: Choice, options: FitOptions) -> Tuning:
-    """A CPU has time for so many forward `passes` of each picture. It tunes fewer blocks to get enough epochs."""
-    given, blocks = options.recipe.train, len(blocks_of(member.net))
-    if member.device.type != "cpu" or "epochs" in given:
-        return Tuning(int(given.get("epochs", _MOST_EPOCHS)), 0, choice.symmetry, given)
-    for frozen in (0, blocks // 2, 2 * blocks // 3):
-        if (epochs := int(passes / _SEEN_PER_EPOCH / _step_cost(member, frozen))) >= _ENOUGH_EPOCHS:
-            break
-    return Tuning(max(2, min(_MOST_EPOCHS, epochs)), frozen, choice.symmetry, given)

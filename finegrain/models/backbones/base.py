@@ -6,9 +6,11 @@ from typing import Any, Self
 import torch
 from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d
 
 from finegrain.compute.devices import memory_format
 from finegrain.compute.tensor_files import tensors_digest
+from finegrain.files.pictures import Size
 from finegrain.models.backbones import engines, huggingface
 from finegrain.models.backbones.engines import Engine
 from finegrain.models.backbones.int8 import int8_engine
@@ -28,12 +30,15 @@ class Normalise(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, mean: Any = IMAGENET_DEFAULT_MEAN, std: Any = IMAGENET_DEFAULT_STD) -> None:
+    def __init__(self, mean: Any = IMAGENET_DEFAULT_MEAN, std: Any = IMAGENET_DEFAULT_STD, pooling: int = 1) -> None:
         super().__init__()
+        self.pooling = pooling
         for name, values in (("mean", mean), ("std", std)):
             self.register_buffer(name, (torch.ones(3) * torch.tensor(values)).view(1, 3, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.pooling > 1:
+            images = avg_pool2d(images, self.pooling)
         # With the channels last, torch is three times as fast on a whole row of values as on three.
         row, layout = (1, 3, 1, images.shape[-1]), memory_format(images.device)
         mean, std = (part.expand(row).contiguous(memory_format=layout) for part in (self.mean, self.std))
@@ -116,6 +121,12 @@ class Backbone(nn.Module):
                 self._engines[self.device] = self._engine()
         return self._mean_of_views(self._engines[self.device], images)
 
+    def taking(self, size: Size) -> "Backbone":
+        """The same network for inputs of a whole multiple of its size, which it pools down."""
+        mean, std = (part.flatten().tolist() for part in (self.normalise.mean, self.normalise.std))
+        normalise = Normalise(mean, std, size[0] // self.settings.image_size[0]).to(self.device)
+        return Backbone(self.net, normalise, self.settings.model_copy(update={"image_size": size})).train(self.training)
+
     def as_cached(self, features: Tensor) -> Tensor:
         """The input that gives these features, with no image."""
         return features
@@ -140,9 +151,9 @@ class Backbone(nn.Module):
         architecture = self.architecture() or self.settings.names[0].removeprefix("timm/")
         if self.is_frozen:
             views = [] if self.settings.views == "one" else [self.settings.views]
-            return digest(
-                architecture, tensors_digest(self.state_dict()), self.settings.readout, self.arithmetic, *views
-            )
+            pooling = [] if self.normalise.pooling == 1 else [self.normalise.pooling]
+            weights = tensors_digest(self.state_dict())
+            return digest(architecture, weights, self.settings.readout, self.arithmetic, *views, *pooling)
         fixed = {name: parameter for name, parameter in self.named_parameters() if not parameter.requires_grad}
         buffers = nn.ModuleList([self.normalise, *self._frozen]).named_buffers()
         return digest(architecture, tensors_digest(fixed | dict(buffers)), self.settings.freeze)

@@ -23,8 +23,12 @@ def build_backbone(settings: BackboneSettings, stored: dict[str, Any] | None = N
     each = stored["members"] if stored else [None] * len(settings.names)
     members = [settings.model_copy(update={"backbone": name}) for name in settings.names]
     if stored and "tuned_views" in stored:
-        members[-1] = members[-1].model_copy(update={"views": stored["tuned_views"]})
-    return SideBySide([_build_one(*member) for member in zip(members, each, strict=True)], settings)
+        own_keys = {"views": stored["tuned_views"], **stored.get("tuned_keys", {})}
+        members[-1] = type(settings).model_validate(members[-1].dump() | own_keys)
+    built = [_build_one(*member) for member in zip(members, each, strict=True)]
+    if members[-1].image_size != settings.image_size:
+        built[-1] = built[-1].taking(settings.image_size)
+    return SideBySide(built, settings)
 
 
 def _build_one(settings: BackboneSettings, stored: dict[str, Any] | None) -> Backbone:

@@ -58,5 +58,14 @@ class SideBySide(Backbone):
         return torch.cat([member.frozen_part(images) for member in self.members], dim=1)
 
     def architecture(self) -> dict[str, Any]:
-        own_views = {"tuned_views": self.members[-1].settings.views} if self.parts else {}
-        return {"members": [member.architecture() for member in self.members]} | own_views
+        described: dict[str, Any] = {"members": [member.architecture() for member in self.members]}
+        if self.parts:
+            copy = self.members[-1]
+            size = [side // copy.normalise.pooling for side in copy.settings.image_size]
+            described["tuned_views"] = copy.settings.views
+            described["tuned_keys"] = {
+                "depth": copy.settings.depth,
+                "readout": copy.settings.readout,
+                "image_size": size,
+            }
+        return described
