@@ -30,7 +30,7 @@ class Normalise(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, mean: Any = IMAGENET_DEFAULT_MEAN, std: Any = IMAGENET_DEFAULT_STD, pooling: int = 1) -> None:
+    def __init__(self, mean: Any = IMAGENET_DEFAULT_MEAN, std: Any = IMAGENET_DEFAULT_STD, *, pooling: int = 1) -> None:
         super().__init__()
         self.pooling = pooling
         for name, values in (("mean", mean), ("std", std)):
@@ -124,7 +124,7 @@ class Backbone(nn.Module):
     def taking(self, size: Size) -> "Backbone":
         """The same network for inputs of a whole multiple of its size, which it pools down."""
         mean, std = (part.flatten().tolist() for part in (self.normalise.mean, self.normalise.std))
-        normalise = Normalise(mean, std, size[0] // self.settings.image_size[0]).to(self.device)
+        normalise = Normalise(mean, std, pooling=size[0] // self.settings.image_size[0]).to(self.device)
         return Backbone(self.net, normalise, self.settings.model_copy(update={"image_size": size})).train(self.training)
 
     def as_cached(self, features: Tensor) -> Tensor:
