@@ -125,6 +125,20 @@ class _Search:
             harmless.append(result)
         return best_of(harmless), harmless[-1].candidate.views
 
+    def try_larger(self, leader: ModelSettings, pictures: LabelledPictures) -> "_Search":
+        """Returns the search that decides: this one, or one on fewer pictures."""
+        if not (rivals := self.candidates.larger(leader)):
+            return self
+        is_small = len(self.probes.images) <= _LARGER_SAMPLE
+        final = self if is_small else _Search.of(pictures, _LARGER_SAMPLE, self.candidates, self.score, self.hide)
+        try:
+            for model in (self.winner.candidate, *rivals):
+                final.try_out(f"backbone, on {len(final.probes.images)} pictures", model)
+        except InputError as error:
+            log.warning("The larger backbone is not tried: %s", error)
+            return self
+        return final
+
 
 def choose_backbone(pictures: LabelledPictures, candidates: Candidates, score: Score, hide: HideInTurn) -> Choice:
     search, (smallest, *larger) = _Search.of(pictures, SAMPLE, candidates, score, hide), candidates.sizes
@@ -142,20 +156,12 @@ def choose_backbone(pictures: LabelledPictures, candidates: Candidates, score: S
         search.try_out("read-out", candidates.changed(leader, readout=readout))
     for model in candidates.at_depths(leader, TWO_BLOCKS):
         search.try_out("read-out", model)
-    searches = [search]
-    if (rivals := candidates.larger(leader)) and (not leader.depth or leader.depth >= _LATE * candidates.blocks):
-        is_small = len(sample) <= _LARGER_SAMPLE
-        final = search if is_small else _Search.of(pictures, _LARGER_SAMPLE, candidates, score, hide)
-        try:
-            for model in (search.winner.candidate, *rivals):
-                final.try_out(f"backbone, on {len(final.probes.images)} pictures", model)
-            searches += [] if is_small else [final]
-        except InputError as error:
-            log.warning("The larger backbone is not tried: %s", error)
-    winner = searches[-1].winner
+    is_late = not leader.depth or leader.depth >= _LATE * candidates.blocks
+    final = search.try_larger(leader, pictures) if is_late else search
+    winner, searches = final.winner, [search] if final is search else [search, final]
     tried = [result.row(result is winner) for each in searches for result in each.results.values()]
     log.info("Of %d candidates, it takes %s", len(tried), winner.name)
-    next(each for each in searches if each.has_tried(winner.candidate)).probes.keep(winner.candidate)
+    (search if search.has_tried(winner.candidate) else final).probes.keep(winner.candidate)
     return Choice(winner.candidate, symmetry, search.choosers, len(sample), tried)
 
 
