@@ -10,7 +10,6 @@ from builders import tiny_recipe
 
 import finegrain
 from finegrain.cli import main
-from finegrain.files.tables import write_csv
 from finegrain.models import cost
 from finegrain.reporting import canvas
 
@@ -33,14 +32,9 @@ def _own_cache(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def _figures_as_svg_alone(request):
     """The page embeds the SVG. The other two formats take most of a report's time, so only its own tests draw them."""
-
-    def save(chart, folder, prefix):
-        write_csv(folder / f"{prefix}{chart.name}.csv", chart.data)
-        chart.figure.savefig(folder / f"{prefix}{chart.name}.svg", metadata={"Date": None})
-
     with pytest.MonkeyPatch.context() as patch:
         if request.path.name not in ("test_report.py", "test_paper_report.py"):
-            patch.setattr(canvas.Chart, "save", save)
+            patch.setattr(canvas, "_FORMATS", {"svg": canvas._FORMATS["svg"]})
         yield
 
 

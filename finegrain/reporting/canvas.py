@@ -42,6 +42,11 @@ COLOURS = (
     "#332288",
     "#888888",
 )
+_FORMATS: dict[str, dict[str, Any]] = {
+    "png": {"dpi": 200},
+    "svg": {"metadata": {"Date": None}},
+    "pdf": {"metadata": {"CreationDate": None}},
+}
 _MARKERS = "os^DvPX<>*hp"
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS")
 _STYLE = {
@@ -71,10 +76,9 @@ class Chart:
 
     def save(self, folder: Path, prefix: str) -> None:
         write_csv(folder / f"{prefix}{self.name}.csv", self.data)
-        self.figure.savefig(folder / f"{prefix}{self.name}.png", dpi=200)
-        self.figure.set_layout_engine(None)  # Laid out once is enough.
-        self.figure.savefig(folder / f"{prefix}{self.name}.svg", metadata={"Date": None})
-        self.figure.savefig(folder / f"{prefix}{self.name}.pdf", metadata={"CreationDate": None})
+        for suffix, options in _FORMATS.items():
+            self.figure.savefig(folder / f"{prefix}{self.name}.{suffix}", **options)
+            self.figure.set_layout_engine(None)  # Laid out once is enough.
 
 
 @contextmanager
