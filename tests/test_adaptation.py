@@ -180,6 +180,17 @@ def test_a_costly_winner_gets_a_light_copy_that_is_stored_with_it(folder, small_
         torch.testing.assert_close(each(images)[:, -small.width :], expected)
 
 
+def test_the_learning_rate_falls_with_the_blocks_that_are_tuned_unless_it_is_given():
+    member = backbone_of("vit_tiny_patch16_224", pretrained=False).members[0]
+
+    def rate(tuned_blocks, **given):
+        return tuning.Tuning(1, 12 - tuned_blocks, "one", given).settings(member, 1).lr
+
+    assert rate(2) == rate(4) == 1e-4
+    assert 1e-5 <= rate(12) < rate(8) < 5e-5  # 1e-4 wrecked eight blocks of DINOv2-small.
+    assert rate(12, lr=3e-3) == 3e-3
+
+
 @pytest.mark.parametrize(("gain", "least", "most"), [(0, 0, 0.2), (0.05, 0.9, 1)])
 def test_the_usual_score_gives_way_to_a_real_gain_and_seldom_to_noise(gain, least, most):
     rng, changes = np.random.default_rng(0), []
