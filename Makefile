@@ -6,6 +6,7 @@ BIN := $(VENV)/bin
 
 quickstart: $(VENV)/.installed
 	$(BIN)/finegrain run quickstart --out out/quickstart
+	$(BIN)/finegrain fit silhouettes --effort quick --set model.image_size=112 --out out/quickstart/detector
 
 test: $(VENV)/.installed-all
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
@@ -35,7 +36,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e .
+	$(BIN)/pip install -e '.[transformers]'
 	touch $@
 
 $(VENV)/.installed-all: pyproject.toml | $(BIN)/pip

@@ -24,3 +24,24 @@ class World:
         groups, means = np.arange(len(lineages)) // burst, np.array([self.means[leaf] for leaf in lineages])
         shared, own = self.rng.normal(size=(2, *means.shape))
         return (means + alike**0.5 * shared[groups] + (1 - alike) ** 0.5 * own).astype(np.float32), lineages, groups
+
+
+class Classes:
+    """Gaussian classes with no tree. The frames of a burst share the part `alike` of their noise."""
+
+    def __init__(self, count, width, apart, seed=0, alike=0.0):
+        self.rng, self.count, self.alike = np.random.default_rng(seed), count, alike
+        self.means = apart * self.rng.normal(size=(count + 60, width))
+
+    def _rows(self, labels, frames=1):
+        centres = self.means[labels] + self.alike**0.5 * self.rng.normal(size=self.means[labels].shape)
+        centres = centres.repeat(frames, 0)
+        spreads = (1 - self.alike) ** 0.5 * np.exp(0.1 * self.rng.normal(size=(len(centres), 1)))
+        return (centres + spreads * self.rng.normal(size=centres.shape)).astype(np.float32)
+
+    def draw(self, objects, frames=1):
+        labels = np.repeat(np.arange(self.count), objects)
+        return self._rows(labels, frames), labels.repeat(frames)
+
+    def unknown(self, classes=60, each=20, first=0):
+        return self._rows(np.arange(self.count + first, self.count + first + classes).repeat(each))

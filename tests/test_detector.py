@@ -75,9 +75,9 @@ def test_a_pruned_split_ensemble_exports_to_onnx(tmp_path):
 def test_both_tests_together_accept_the_promised_share(images, accept):
     rng, shares = np.random.default_rng(0), []
     for _ in range(2000):
-        novel, foreign = novel_limit(torch.tensor(rng.random(images)), accept), rng.random(images).max()
+        novel, foreign = novel_limit(torch.tensor(rng.random(images)), accept, reserved=1), rng.random(images).max()
         shares.append(float(novel * foreign))  # Independent uniform scores: the hardest case, and exact.
-    assert accept - 0.003 <= np.mean(shares) <= accept + 0.02
+    assert accept - 0.003 <= np.mean(shares) <= accept + 0.005
     test = Threshold(torch.tensor(3.0), torch.tensor([1.0, 2, 2, 3]))
     assert test.p_values(torch.tensor([0.0, 2, 2.5, 9])).tolist() == [1, 0.8, 0.4, 0.2]
 
@@ -134,7 +134,7 @@ def test_predict_names_bad_input_and_overwrites_nothing_else(trained, tmp_path):
     detector = finegrain.export(trained, tmp_path / "detector")
     save_pictures(trained, tmp_path / "pictures", 200)
     labels = write(tmp_path / "labels.csv", "path,class\n")
-    assert "holds no verdicts" in faults_of(finegrain.predict, detector, tmp_path / "pictures", labels)
+    assert "may be your own" in faults_of(finegrain.predict, detector, tmp_path / "pictures", labels)
     write(tmp_path / "pictures/bad.jpg", "junk")
     assert "bad.jpg: the image is broken" in faults_of(
         finegrain.predict, detector, tmp_path / "pictures", tmp_path / "v.csv"

@@ -33,7 +33,7 @@ def test_the_table_has_the_released_columns_first(fitted):
     world, detector = fitted
     table = detector.predict(np.stack([world.means[world.known[0]], np.full(96, 40)]))
     scores = ["relative_discriminant", "relative_discriminant_p", "mahalanobis", "mahalanobis_p"]
-    assert list(table) == [
+    assert list(table)[:13] == [
         "path",
         "verdict",
         "label",

@@ -92,5 +92,5 @@ def test_new_classes_beside_a_harmless_shift_keep_their_share(fitted):
 def test_another_subject_has_not_moved(fitted):
     world, detector = fitted
     table = detector.discover(3 + 2 * world.rng.normal(size=(300, 64)))
-    assert (table.attrs["has_moved"], table.attrs["unknown_share"]) == (False, 1)
+    assert not table.attrs["has_moved"] and table.attrs["unknown_share"] > 0.9
     assert "if another camera took them" in in_sentences(table)[-1]

@@ -48,7 +48,7 @@ def test_fit_learns_every_picture_and_says_how_good_it_is(folder, cli, monkeypat
     assert estimate == Detector.load(folder / "detector").estimate
     assert all(0 < estimate[name] <= 1 for name in ("accuracy", "accepted", "caught", "auroc"))
     assert all(
-        words in printed for words in (f"It catches {estimate['caught']:.0%} (", "taken like these", "'cold/rare'")
+        words in printed for words in (f"It names {estimate['accuracy']:.0%} (", "taken like these", "'cold/rare'")
     )
     card = (folder / "detector/card.html").read_text()
     assert all(
@@ -113,13 +113,16 @@ def test_the_figures_across_days_lead_where_they_are_lower(tmp_path, told_by, sh
         exif[ExifTags.IFD.Exif] = {ExifTags.Base.DateTimeOriginal: f"2024:05:{day:02} 10:00:00"}
         for n, path in enumerate(coloured(tmp_path / f"photos/{kind}", f"{day}-{{n}}.png", tint, 5, spread=8)):
             Image.open(path).save(path, exif=exif if told_by == "exif" else None)
-            rows.append((path, kind, f"2024-05-{day:02} 10:0{n}" if n % 2 else f"{day} May 2024"))
-    rows = pd.DataFrame(rows, columns=["path", "label", "Date taken"])
+            rows.append((path, kind, f"2024-05-{day:02} 10:0{n}" if n % 2 else f"{day} May 2024", len(rows)))
+    rows = pd.DataFrame(rows, columns=["path", "label", "Date taken", "group"])
     rows.to_csv(tmp_path / "labels.csv", index=False)
     estimate = fit(tmp_path / ("labels.csv" if told_by == "table" else "photos"), tmp_path / "d").estimate
     (across,) = estimate["across"]
-    assert (across["units"], bool(estimate["holds_across"])) == (12, bool(shift))
-    assert not shift or estimate["recognised"] == across["recognised"] < estimate["alike"]["recognised"] - 0.1
+    assert (across["units"], bool(estimate["holds_across"])) == (12, bool(shift) and told_by == "table")
+    if told_by == "exif":  # The times show that a day's pictures belong together, so no figure is too hopeful.
+        assert estimate["recognised"] == pytest.approx(across["recognised"], abs=0.1)
+    elif shift:
+        assert estimate["recognised"] == across["recognised"] < estimate["alike"]["recognised"] - 0.1
 
 
 def test_other_settings_never_replace_a_saved_detector(tmp_path):

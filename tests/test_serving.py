@@ -1,5 +1,6 @@
 """The real server, called by a real client."""
 
+import asyncio
 import io
 import json
 import os
@@ -18,10 +19,14 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import httpx
 import pytest
 from builders import TINY, coloured, faults_of, picture
+from fastapi.testclient import TestClient
 from PIL import Image
 
 import finegrain
+from finegrain.serving.app import create_app
 from finegrain.serving.batching import Batcher
+from finegrain.serving.limits import Limits
+from finegrain.serving.task_pictures import TaskPictures
 
 pytestmark = pytest.mark.xdist_group("serving")
 COLOURS = {"red": (200, 50, 50), "<b>green": (50, 200, 50), "blue": (50, 50, 200)}
@@ -94,7 +99,9 @@ def test_waiting_requests_are_judged_together(folder, monkeypatch):
     detector, sizes = finegrain.Detector.load(folder / "detector"), []
     predict, batcher = detector.predict, Batcher(detector)
     monkeypatch.setattr(detector, "predict", lambda batch: (sizes.append(len(batch.names)), predict(batch))[1])
-    futures = [batcher.submit([path]) for path in sorted(folder.glob("new/red*"))]
+    futures = [
+        batcher.submit([detector.bundle.embedder.reader.pixels(path)]) for path in sorted(folder.glob("new/red*"))
+    ]
     batcher.start()
     batcher.stop()
     assert ([len(future.result().rows) for future in futures], sizes[-1]) == ([1] * 6, 6)
@@ -192,3 +199,38 @@ def test_a_full_queue_says_so_and_sigterm_finishes_what_was_accepted(server):
         time.sleep(0.3)
         assert all(b"200 OK" in finish() for finish in waiting)
     assert (process.wait(20), "Traceback" in process.stderr.read()) == (0, False)
+
+
+def test_a_foreign_host_name_gets_nothing(folder):
+    app = create_app(finegrain.Detector.load(folder / "detector"), Limits(), TaskPictures(), None)
+    for host, status in {
+        "other.example:80": 421,
+        "localhost.example": 421,
+        "localhost:80": 200,
+        "[::1]:1": 200,
+    }.items():
+        assert TestClient(app).get("/examples?name=red", headers={"Host": host}).status_code == status
+
+
+def test_a_small_request_of_very_many_pixels_is_refused(folder):
+    Image.new("1", (7990, 7990)).save(large := io.BytesIO(), "png")
+    app = create_app(finegrain.Detector.load(folder / "detector"), Limits(), TaskPictures(), None)
+    client, file = TestClient(app, "http://localhost"), ("files", ("large.png", large.getvalue()))
+    for request in ({"files": [file] * 96}, {"files": [file], "data": {"boxes": str([[[0, 0, 7000, 7000]] * 50])}}):
+        reply = client.post("/predict", **request)
+        assert (reply.status_code, "megapixels in all" in reply.text) == (413, True)
+
+
+def test_a_large_request_takes_turns_with_a_small_one(folder):
+    batcher, file, finished = Batcher(finegrain.Detector.load(folder / "detector")), folder / "new/red0.png", []
+
+    async def request(count):
+        finished.append(len((await batcher.judge([file] * count)).rows))
+
+    async def both():
+        await asyncio.gather(request(600), request(1))
+
+    batcher.start()
+    asyncio.run(both())
+    batcher.stop()
+    assert finished == [1, 600]

@@ -1,5 +1,6 @@
-"""What format versions 1 and 2 stored still opens. The fixtures are never made again."""
+"""What format versions 1 to 3 stored still opens. The fixtures are never made again."""
 
+import json
 import shutil
 
 import pandas as pd
@@ -11,7 +12,11 @@ import finegrain
 from finegrain.reporting.sorting import sort_into_studies
 from finegrain.runs.run import Run
 
-V1, V2 = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/v2"
+V1, V2, V3 = (ROOT / f"tests/fixtures/v{version}" for version in (1, 2, 3))
+
+
+def assert_starts_with(table, released):
+    pd.testing.assert_frame_equal(table.iloc[:, : released.shape[1]], released, rtol=1e-3)
 
 
 @pytest.fixture
@@ -45,8 +50,7 @@ def test_a_detector_gives_its_stored_verdicts(stored, monkeypatch):
     monkeypatch.chdir(stored)
     for detector in ("detector", finegrain.export("run", "again")):
         finegrain.predict(detector, "pictures", "new.csv")
-        released = pd.read_csv("verdicts.csv")
-        pd.testing.assert_frame_equal(pd.read_csv("new.csv").iloc[:, : released.shape[1]], released, rtol=1e-3)
+        assert_starts_with(pd.read_csv("new.csv"), pd.read_csv("verdicts.csv"))
 
 
 @pytest.mark.parametrize(
@@ -90,7 +94,7 @@ def test_a_detector_of_format_2_keeps_its_verdicts_also_when_saved_again(tmp_pat
     for detector in ("detector", finegrain.Detector.load("detector").save("again")):
         for file, group_by in (("verdicts.csv", None), ("group-verdicts.csv", "^(L)")):
             finegrain.predict(detector, "pictures", "new.csv", group_by=group_by)
-            pd.testing.assert_frame_equal(pd.read_csv("new.csv"), pd.read_csv(file), rtol=1e-3)
+            assert_starts_with(pd.read_csv("new.csv"), pd.read_csv(file))
     loaded = finegrain.Detector.load("again")
     assert loaded.predict(Image.new("RGB", (16, 16), (60, 0, 200))).verdict[0] == "foreign"
     assert len(loaded.add("pictures", [["New", "New 1", "New 1A"]] * 5).classes) == len(loaded.classes) + 1
@@ -104,3 +108,24 @@ def test_a_run_of_format_2_is_found_trained_and_exports_its_verdicts(tmp_path, m
     assert run.optional("verdicts").verdict.equals(pd.read_parquet(V2 / "run/verdicts.parquet").verdict)
     found = finegrain.predict(finegrain.export("run", "again"), "pictures")
     assert found.novelty.tolist() == pytest.approx(pd.read_csv("verdicts.csv").novelty.tolist(), rel=1e-3)
+
+
+def test_a_calibrated_detector_of_format_3_keeps_its_verdicts_and_can_be_changed(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(V3, tmp_path / "v3"))
+    for detector in ("detector", finegrain.Detector.load("detector").save("again")):
+        for file, group_by in (("verdicts.csv", None), ("group-verdicts.csv", "^(L)")):
+            finegrain.predict(detector, "pictures", "new.csv", group_by=group_by)
+            assert_starts_with(pd.read_csv("new.csv"), pd.read_csv(file))
+    assert json.loads((tmp_path / "v3/again/estimate.json").read_text()) == json.loads(
+        (V3 / "detector/estimate.json").read_text()
+    )
+    assert len(finegrain.edit("detector", "fewer", remove="Gull").classes) == 5
+
+
+def test_a_run_of_format_3_is_found_trained_and_keeps_its_verdicts(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(V3, tmp_path / "v3"))
+    monkeypatch.delattr("finegrain.execution.train_run.train_network")
+    (tmp_path / "v3/run/verdicts.parquet").unlink()
+    run = finegrain.train("recipe.yaml", "run")
+    pd.testing.assert_frame_equal(pd.read_csv("run/metrics.csv"), pd.read_csv(V3 / "run/metrics.csv"))
+    assert run.optional("verdicts").verdict.equals(pd.read_parquet(V3 / "run/verdicts.parquet").verdict)

@@ -29,7 +29,9 @@ def edit(
     old = opened_for_change(detector, out)
     lines = None if keep is None else (line.strip() for line in read_text(Path(keep)).splitlines())
     names = None if lines is None else [line.strip('"') for line in lines if line and not line.startswith("#")]
-    ids = set(examples_of(old.bundle, str(detector)).table.id)
+    ids = set(examples_of(old.bundle, str(detector)).table.id) | set(
+        old.bundle.site.table.id if old.bundle.site else ()
+    )
     pictures = None if forget is None else listed_pictures(Path(forget), old.levels, ids)
     new = old.edit(rename=rename, remove=remove, keep=names, forget=pictures)
     new.save(out)

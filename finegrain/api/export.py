@@ -135,7 +135,7 @@ def _export(
         )
     reader = Reader(recipe.model, source.banner, source.value_range, cropping_of(source))
     embedder = Embedder(network, reader, recipe.method, frozenset(hashes if is_tuned and examples else ()))
-    scores = run_scores(scorer, settings, calibrates, list(others.values()))
+    scores = run_scores(scorer, settings, calibrates, list(others.values()), opened)
     bundle, _ = fit_detector(embedder, examples, info, run=scores)
     if thumbnails:
         bundle = replace(

@@ -15,7 +15,7 @@ from finegrain.detector.batches import FileBatch
 from finegrain.detector.inputs import frame_of
 from finegrain.detector.verdicts import confidences
 from finegrain.execution.batches import divided, picture_detector, request_of
-from finegrain.files.tables import write_csv
+from finegrain.files.table_output import write_table
 from finegrain.runtime.errors import Faults, InputError
 from finegrain.runtime.locks import using_cache
 from finegrain.runtime.paths import PathLike, several
@@ -68,7 +68,7 @@ def predict(
         request = request_of(images, boxes, min_confidence, categories, as_boxes=format not in (None, CSV))
         format = chosen_format(format, out, request.placed)
         if out is not None:
-            check_results(Path(out), format, boxes)
+            check_results(Path(out), format, boxes, len(request.pictures))
         if draw is not None:
             check_drawings(Path(draw), given)
     with faults.collect():
@@ -88,7 +88,7 @@ def predict(
                 sure.append(confidences(tables[-1], part))
         table = request.in_given_order(pd.concat(tables, ignore_index=True))
         if out is not None and format == CSV:
-            write_csv(Path(out), table)
+            write_table(Path(out), table)
         if sure:
             placed, confidence = request.placed or whole_frames(given), np.zeros(len(table))
             confidence[request.rows if request.placed else slice(None)] = np.concatenate(sure)

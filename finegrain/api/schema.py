@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from finegrain.files.folders import check_writable
+from finegrain.files.written import output_file
 from finegrain.planning.recipe import Recipe
 from finegrain.planning.schema import Schema, schema_of
 from finegrain.runtime.atomic import write_json
@@ -24,5 +25,6 @@ def schema(out: PathLike = ".") -> tuple[Path, Path]:
     recipe["properties"] |= _READ_BEFORE_VALIDATION
     files = folder / "hierarchy.schema.json", folder / "recipe.schema.json"
     for path, described in zip(files, (schema_of(Hierarchy), recipe), strict=True):
-        write_json(path, {"$schema": "http://json-schema.org/draft-07/schema#"} | described)
+        with output_file(path) as scratch:
+            write_json(scratch, {"$schema": "http://json-schema.org/draft-07/schema#"} | described)
     return files

@@ -50,7 +50,7 @@ def serve(
         from finegrain.serving.limits import Limits
     pictures = TaskPictures(None if label_studio_folder is None else Path(label_studio_folder), label_studio_host)
     limits = Limits(max_megabytes, max_megapixels, max_boxes, max_queue)
-    app = create_app(picture_detector(detector), limits, pictures, token)
+    app = create_app(picture_detector(detector), limits, pictures, token, any_host=bool(token) or no_token)
     with bound_socket(host, port) as listener:
         log.info(
             "Serving %s at http://%s:%d", detector, f"[{host}]" if ":" in host else host, listener.getsockname()[1]

@@ -49,7 +49,7 @@ def split(
     faults.raise_any()
     with locked(Path(out)):
         check_output(Path(out), "split", made.fingerprint)
-        made.save(Path(out))
+        made.save(Path(out), is_output=True)
     return made
 
 

@@ -18,11 +18,11 @@ from finegrain.detector.embedder import EmbeddedBatch
 from finegrain.detector.fitting.examples import Examples, row_hashes
 from finegrain.detector.given_boxes import given_boxes
 from finegrain.detector.inputs import Crop, Picture, as_pictures, by_frame, id_of, name_of
-from finegrain.detector.labels import as_group_names, as_lineages
+from finegrain.detector.labels import as_group_names, as_groups, as_lineages
 from finegrain.detector.reader import Reader
 from finegrain.detector.storage.bundle import Bundle
 from finegrain.detector.stored_examples import nearest_examples, rows_named
-from finegrain.detector.verdicts import group_verdicts, picture_verdicts
+from finegrain.detector.verdicts import group_verdicts, picture_verdicts, with_users_labels
 from finegrain.files.folders import check_output
 from finegrain.runtime.errors import InputError, listed
 from finegrain.runtime.locks import locked
@@ -159,12 +159,13 @@ class Detector:
             if not any(groups):
                 log.warning("No picture's name holds the pattern '%s', so each is judged alone.", group_by)
         if groups is None:
-            table, features = picture_verdicts(rule, batch), batch.outputs.features
+            table, features, rows = picture_verdicts(rule, batch), batch.outputs.features, None
         else:
             table, features = group_verdicts(rule, batch, groups, self.bundle.info.settings.accept)
+            rows = as_groups(groups, len(batch.names))[0].numpy()[[not error for error in batch.errors]]
         if explain and examples and rule.calibration.groups:
-            return table.join(nearest_examples(examples, features, rule.calibration.groups.scale, table.error == ""))
-        return table
+            table = table.join(nearest_examples(examples, features, rule.calibration.groups.scale, table.error == ""))
+        return with_users_labels(table, batch.outputs.features, examples, rows)
 
     def embed(self, pictures: Any) -> NDArray[np.float32]:
         """The N x D features that the scores read, for pictures as `predict` takes them."""
@@ -252,8 +253,11 @@ class Detector:
 
         stored = examples_of(self.bundle, self._origin)
         classes = edited_classes(self.classes, rename or {}, as_list(remove), as_list(keep))
-        is_forgotten = np.isin(np.arange(len(stored)), [] if forget is None else self._rows_of(forget, stored))
-        bundle, changes = edited(self.bundle, stored, classes, is_forgotten)
+        site = self.bundle.site
+        held = stored.joined(site) if site else stored
+        is_forgotten = np.isin(np.arange(len(held)), [] if forget is None else self._rows_of(forget, held))
+        site = site and site.without(is_forgotten[len(stored) :])
+        bundle, changes = edited(self.bundle, stored, classes, is_forgotten[: len(stored)], site)
         return type(self)(bundle, changes=changes)
 
     def calibrate(
@@ -306,7 +310,7 @@ class Detector:
 
     def _rows_of(self, given: Any, stored: Examples) -> list[int]:
         """A picture is found by its content. If its file is gone, its name serves."""
-        from finegrain.detector.fitting.copies import find_same
+        from finegrain.detector.fitting.objects import find_same
 
         pictures, rows = as_pictures(given, self.bundle.embedder.reads_pictures), list[int]()
         if pictures is not None:
@@ -315,12 +319,15 @@ class Detector:
             given = [picture for picture in pictures if name_of(picture) not in names]
         if len(given):
             rows += find_same(self._embed(given).features(), stored.features)[:, 1].tolist()
+        rows += find_same(stored.features[rows], stored.features)[:, 1].tolist()  # It may be learnt and calibrated on.
         if not rows:
             raise InputError(
                 f"forget: {self._origin} holds none of these. `predict --explain` shows its examples' ids."
             )
-        if len(rows) < len(pictures or ()):
-            log.warning("Only %d of the %d pictures to forget are among its examples.", len(rows), len(pictures or ()))
+        if len(set(rows)) < len(pictures or ()):
+            log.warning(
+                "Only %d of the %d pictures to forget are among its examples.", len(set(rows)), len(pictures or ())
+            )
         return rows
 
     def _labelled(
@@ -340,7 +347,7 @@ class Detector:
         examples = Examples.of(
             features, labels, id=list(map(id_of, batch.pictures)) or batch.names, hash=hashes, group=names
         )
-        return examples, lambda key: reader.thumbnail(by_hash[key]) if key in by_hash else None
+        return examples.without_private_paths(), lambda key: reader.thumbnail(by_hash[key]) if key in by_hash else None
 
 
 @cache

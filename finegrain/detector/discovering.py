@@ -15,9 +15,9 @@ from finegrain.detector.labels import as_groups
 from finegrain.detector.moves import explains_drift, known_chances, shift_of
 from finegrain.detector.rule.rule import nearest_classes
 from finegrain.detector.storage.bundle import Bundle
-from finegrain.detector.verdicts import picture_verdicts
+from finegrain.detector.verdicts import picture_verdicts, with_users_labels
 from finegrain.discovery.clusters import batch_points, unusual_groups
-from finegrain.discovery.drift import drift_p, unknown_share
+from finegrain.discovery.drift import drift_p, least_unknown_share
 from finegrain.discovery.objects import copy_limit, object_components
 from finegrain.discovery.proposals import Proposal, propose
 from finegrain.discovery.space import Space
@@ -59,7 +59,11 @@ def discovered(bundle: Bundle, batch: EmbeddedBatch, groups: Any) -> pd.DataFram
         sound.path.tolist(), objects, [names[n] for n in numbers[positions].tolist()]
     )
     doubted = sound.nearest[p_values < 0.5].value_counts().index[:_CHANGED_SHOWN].tolist() if has_moved else []
-    share = math.nan if has_moved else unknown_share(p_values)
+    # A batch is likely to hold bursts if the examples did.
+    bursts = len(known.labels) / (len(known.labels) - sum(known.grouped.values())) if known and groups is None else 1
+    independent = max(1, min(len(firsts), len(p_values) / bursts))
+    share = math.nan if has_moved else least_unknown_share(p_values, proposals, independent, len(usual))
+    table = with_users_labels(table, features, bundle.examples)
     table.attrs = {"unknown_share": share, "drift_p": drift, "has_moved": has_moved, "changed_classes": doubted}
     return table
 

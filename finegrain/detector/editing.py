@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.stats import binom
 
 from finegrain.config.lineage import Lineage, path_of
-from finegrain.detector.fitting.copies import find_same
 from finegrain.detector.fitting.estimate import known_outcomes
-from finegrain.detector.fitting.examples import IRRELEVANT, Examples
+from finegrain.detector.fitting.examples import ADDED, IRRELEVANT, PICKED, Examples
 from finegrain.detector.fitting.fit import FEW_OBJECTS, fit_data, fit_detector
 from finegrain.detector.fitting.irrelevant import fit_irrelevant
+from finegrain.detector.fitting.objects import find_same
 from finegrain.detector.fitting.out_of_fold import held_out_folds, refusal_of_folds
 from finegrain.detector.fitting.rule import calibration_images
 from finegrain.detector.info import Event
-from finegrain.detector.recalibrating import FEWEST_PICTURES, fresh_known, recalibrated
+from finegrain.detector.recalibrating import FEWEST_PICTURES, can_calibrate, known_count, recalibrated
 from finegrain.detector.storage.bundle import Bundle
 from finegrain.inference.passes import head_of
 from finegrain.measures.intervals import wilson
@@ -28,6 +29,7 @@ from finegrain.runtime.errors import InputError, listed
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.progress import log
 
+_CHANCE = 0.01
 Draw = Callable[[str], bytes | None]
 """Gives the thumbnail of the example with a hash, if its picture is at hand."""
 
@@ -69,20 +71,28 @@ def refitted(
     if old.thumbnails:
         doubtful = (row["hash"] for row in new.estimate["doubtful"])
         new = replace(new, thumbnails=old.thumbnails.renewed(examples, doubtful, draw))
-    if old.site and fresh_known(new, old.site)[0].sum() >= FEWEST_PICTURES:
+    if old.site and known_count(new, old.site.without(~can_calibrate(new, old.site))) >= FEWEST_PICTURES:
         outputs = Outputs({"features": old.site.features}, head_of(new.embedder.network))
-        new = recalibrated(new, old.site, outputs, new_settings.accept)[0]
+        new = recalibrated(new, old.site.without_private_paths(), outputs, new_settings.accept)[0]
     elif old.site:
         log.warning(
-            "Too few of the pictures that it was calibrated on are left unlearnt. Calibrate it again on others."
+            "Too few of the pictures that it was calibrated on are left, so its examples set the thresholds. "
+            "Calibrate it again."
         )
     return new, outcomes
 
 
 def edited(
-    old: Bundle, stored: Examples, classes: Mapping[Lineage, Lineage], is_forgotten: NDArray[np.bool_]
+    old: Bundle,
+    stored: Examples,
+    classes: Mapping[Lineage, Lineage],
+    is_forgotten: NDArray[np.bool_],
+    site: Examples | None,
 ) -> tuple[Bundle, str]:
-    """`classes` says what each class that stays becomes. Returns the new bundle, and what has changed, in words."""
+    """`classes` says what each class that stays becomes, and `site` is what is left of the calibration pictures.
+
+    Returns the new bundle, and what has changed, in words.
+    """
     lineages = stored.table.lineage
     is_dropped = is_forgotten | ~lineages.isin([*classes, IRRELEVANT]).to_numpy()
     examples = stored.relabelled({row: classes[name] for row, name in enumerate(lineages) if name in classes})
@@ -96,11 +106,14 @@ def edited(
         lines.append(f"Removed {len(removed):,} class(es): {listed(removed)}")
     if is_forgotten.any():
         lines.append(f"Forgot {is_forgotten.sum():,} example(s)")
+    if old.site and (count := len(old.site) - len(site or ())):
+        lines.append(f"Forgot {count:,} of the pictures that it was calibrated on")
     if not lines:
         raise InputError("That would change nothing. Name a class to rename, remove or keep, or examples to forget.")
-    site = old.site and old.site.relabelled(
-        {n: classes.get(name, name) for n, name in enumerate(old.site.table.lineage)}
-    )
+    if site:
+        is_gone = site.table.lineage.isin([was for was in stored.classes if classes.get(was) not in examples.classes])
+        site = site.relabelled({row: classes.get(name, name) for row, name in enumerate(site.table.lineage)})
+        site = site.without(is_gone.to_numpy())
     new, outcomes = refitted(replace(old, site=site), examples, Event(action="edit", summary="; ".join(lines)))
     after = outcomes.set_axis(np.flatnonzero(~is_dropped & (stored.labels >= 0).numpy())[outcomes.index])
     return new, "\n".join([*lines, *effect_on_old_classes(old, stored, after)])
@@ -112,14 +125,25 @@ def added(old: Bundle, stored: Examples, given: Examples, draw: Draw) -> tuple[B
     same = find_same(given.features, stored.features).tolist()
     lineages = {there: given.table.lineage[here] for here, there in same}
     relabelled = {there: lineage for there, lineage in lineages.items() if lineage != stored.table.lineage[there]}
-    fresh = given.without(np.isin(np.arange(len(given)), [here for here, _ in same]))
+    is_fresh = ~np.isin(np.arange(len(given)), [here for here, _ in same])
+    is_rejected, is_mistaken = _mistakes(old, given)
+    disputed = [there for here, there in same if is_mistaken[here] and not stored.table.added[there]]
+    is_old_class = is_fresh & given.table.lineage.isin(old.rule.classes).to_numpy()
+    is_picked = is_old_class & _were_picked(old, is_rejected[is_old_class], is_mistaken[is_old_class])
+    fresh = replace(given, table=given.table.assign(added=np.where(is_picked, PICKED, ADDED))).without(~is_fresh)
     counts = Counter([*fresh.table.lineage, *relabelled.values()])
     repeats = (
         [f"Stored already: {len(given) - len(fresh):,} picture(s), {len(relabelled):,} relabelled"] if same else []
     )
-    if not counts:
+    if not counts and not disputed:
         return old, "\n".join([*repeats, "Nothing has changed."])
-    examples = stored.relabelled(relabelled).joined(fresh)
+
+    is_confirmed = stored.table.index.isin(lineages) & (stored.table.added == "")
+    examples = replace(stored, table=stored.table.assign(added=stored.table.added.mask(is_confirmed, ADDED)))
+    examples = examples.relabelled(relabelled).joined(fresh)
+    if old.site:
+        at_site = find_same(old.site.features, given.features).tolist()
+        old = replace(old, site=old.site.relabelled({row: given.table.lineage[other] for row, other in at_site}))
     event = Event(action="add", summary=f"{len(fresh):,} picture(s) added and {len(relabelled):,} relabelled")
     new, outcomes = refitted(old, examples, event, draw)
     after = outcomes.set_axis(np.flatnonzero(examples.labels >= 0)[outcomes.index])
@@ -130,6 +154,28 @@ def added(old: Bundle, stored: Examples, given: Examples, draw: Draw) -> tuple[B
     return new, "\n".join(
         [*lines, "Recognised means accepted and named rightly, by a fit that has not seen the object."]
     )
+
+
+def _mistakes(bundle: Bundle, given: Examples) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Which pictures the detector rejects; and for which its answer is not the given label."""
+    rule, outputs = bundle.rule, Outputs({"features": given.features}, head_of(bundle.embedder.network))
+    columns = rule.columns(outputs, rule.novel(outputs), rule.foreign(outputs))
+    verdicts, labels = np.array(columns["verdict"]), given.table.lineage
+    is_other = np.array([answer != label for answer, label in zip(columns["lineage"], labels, strict=True)])
+    return verdicts != "known", np.where(labels.map(bool), is_other, verdicts != "foreign")
+
+
+def _were_picked(bundle: Bundle, is_rejected: NDArray[np.bool_], is_mistaken: NDArray[np.bool_]) -> bool:
+    """Tell whether new pictures of old classes were chosen by their verdicts: as the mistakes, or as the accepted.
+
+    The first would raise the threshold, and the second would lower it.
+    """
+    count, accept = len(is_rejected), bundle.info.settings.accept
+    usual = max(1 - accept, 1 - (bundle.estimate.get("recognised") or accept))
+    are_mistakes = (
+        is_mistaken.sum() > count * (1 + usual) / 2 and binom.sf(is_mistaken.sum() - 1, count, usual) < _CHANCE
+    )
+    return bool(are_mistakes or (not is_rejected.any() and accept**count < _CHANCE))
 
 
 def _without_repeats(given: Examples) -> Examples:

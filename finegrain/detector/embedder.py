@@ -82,10 +82,21 @@ class Embedder:
             return self._of_features(items, novel, feature_names)
         if pictures and not self.reads_pictures:
             raise InputError(f"{origin}: it was fitted on embeddings, and cannot read pictures. Pass their embeddings.")
-        reader, device = self.reader, self.network.device
-        count, errors, parts = batch_size_for(reader.model.image_size, device), [], []
         warn_of_further_pages(frame_of(run[0]) for run in by_frame(pictures))
-        decoded = reader.all_pixels(pictures, 2 * count)
+        return self.of_pixels(self.reader.all_pixels(pictures, 2 * self.batch_size), pictures, novel, advance)
+
+    @property
+    def batch_size(self) -> int:
+        return batch_size_for(self.reader.model.image_size, self.network.device)
+
+    def of_pixels(
+        self,
+        decoded: Iterator[Any],
+        pictures: Sequence[Picture],
+        novel: Fitted,
+        advance: Callable[[float], None] = lambda _: None,
+    ) -> EmbeddedBatch:
+        reader, device, count, errors, parts = self.reader, self.network.device, self.batch_size, [], []
         while batch := list(islice(decoded, count)):
             errors += [pixels if isinstance(pixels, str) else "" for pixels in batch]
             if sound := [pixels for pixels in batch if not isinstance(pixels, str)]:

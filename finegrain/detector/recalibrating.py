@@ -1,17 +1,18 @@
 """New thresholds from labelled pictures of another site, camera or season. The scores and the head stay."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from finegrain.compute.tensor_files import under
 from finegrain.config.lineage import path_of
 from finegrain.detector.embedder import NOVEL
-from finegrain.detector.fitting.copies import find_same
 from finegrain.detector.fitting.estimate import (
     Figures,
     TrialReader,
@@ -23,68 +24,83 @@ from finegrain.detector.fitting.examples import CHOOSER, Examples
 from finegrain.detector.fitting.fit import fit_data
 from finegrain.detector.fitting.groups import calibrate_groups
 from finegrain.detector.fitting.hidden_classes import Trial, turns_of
-from finegrain.detector.fitting.out_of_fold import HeldOut, Judged, judge, refusal_of_folds
+from finegrain.detector.fitting.objects import find_objects, find_same
+from finegrain.detector.fitting.out_of_fold import HeldOut, Judged, corrected_scores, judge, refit, refusal_of_folds
 from finegrain.detector.fitting.rule import CalibrationImages, novel_threshold
 from finegrain.detector.info import Event
 from finegrain.detector.rule.irrelevant import directions, is_irrelevant, likeness
 from finegrain.detector.rule.rule import Rule, nearest_classes
 from finegrain.detector.rule.thresholds import Threshold, shortage
 from finegrain.detector.storage.bundle import Bundle
-from finegrain.discovery.objects import object_components
 from finegrain.measures.intervals import wilson
+from finegrain.measures.ranges import new_class_count
 from finegrain.models.outputs import Outputs
 from finegrain.runtime.errors import InputError
 from finegrain.runtime.hashing import digest
 from finegrain.runtime.progress import log
 from finegrain.scores.fit_data import FOLDS, FitData
-from finegrain.splits.manifest import numbered_groups
+from finegrain.scores.fitted import Fitted
 
 FEWEST_PICTURES = 10
 _FEWEST_UNKNOWN = 20
 _NAMES_LOST = 0.05
 
 
-def fresh_known(bundle: Bundle, given: Examples) -> tuple[Tensor, Tensor]:
-    """Masks of those that the detector has not learnt: of its classes, and of other classes."""
-    is_fresh = torch.ones(len(given), dtype=torch.bool)
-    if bundle.examples:
-        is_fresh[find_same(given.features, bundle.examples.features)[:, 0]] = False
-    is_known = torch.tensor(given.table.lineage.isin(bundle.rule.classes).tolist(), dtype=torch.bool)
-    return is_fresh & is_known, is_fresh & ~is_known & (given.labels >= 0)
+def can_calibrate(bundle: Bundle, given: Examples) -> NDArray[np.bool_]:
+    """Mask out the pictures that the detector has learnt from and cannot judge fairly.
+
+    After `add` they stay, and are judged out of fold. Users add the pictures that went wrong, and without those only
+    the easy ones would set the threshold.
+    """
+    if not bundle.examples:
+        return np.ones(len(given), dtype=bool)
+    here, there = find_same(given.features, bundle.examples.features).T
+    if any(event.action == "add" for event in bundle.info.history):
+        here = here[bundle.examples.table.hash.isin(bundle.embedder.learnt_from).to_numpy()[there.numpy()]]
+    return ~np.isin(np.arange(len(given)), here)
 
 
-def recalibrated(old: Bundle, given: Examples, outputs: Outputs, accept: float) -> tuple[Bundle, str]:
-    """The new bundle, and how the old one fared on these pictures, in words."""
-    rule, (is_known, is_new) = old.rule, fresh_known(old, given)
-    if (count := int(is_known.sum())) < FEWEST_PICTURES:
+def known_count(bundle: Bundle, given: Examples) -> int:
+    return int(given.table.lineage.isin(bundle.rule.classes).sum())
+
+
+def recalibrated(old: Bundle, offered: Examples, outputs: Outputs, accept: float) -> tuple[Bundle, str]:
+    """Set the thresholds on labelled pictures. Returns the new bundle, and how the old one fared on them, in words."""
+    is_usable = can_calibrate(old, offered)
+    rule, given, outputs = old.rule, offered.without(~is_usable), outputs.rows(torch.tensor(is_usable))
+    if (count := known_count(old, given)) < FEWEST_PICTURES:
         raise InputError(
-            f"Only {count} of the {len(given):,} pictures are of known classes and new to the detector. Label at least "
-            f"{FEWEST_PICTURES} that it has not learnt, and better 100."
+            f"Only {count} of the {len(offered):,} pictures are of known classes and new to the detector. Label at "
+            f"least {FEWEST_PICTURES} that it has not learnt, and better 100."
         )
+    is_known = torch.tensor(given.table.lineage.isin(rule.classes).tolist())
+    is_new = ~is_known & (given.labels >= 0)
     novel = outputs[NOVEL] if NOVEL in outputs else rule.novel(outputs)
     foreign, nearest = rule.foreign(outputs), nearest_classes(outputs)
     numbers = {
         lineage: number for number, lineage in enumerate([*rule.classes, *sorted(set(given.classes) - {*rule.classes})])
     }
     labels = torch.tensor([numbers.get(lineage, 0) for lineage in given.table.lineage])
-    scale = rule.calibration.groups.scale if rule.calibration.groups else None
-    objects = torch.tensor(object_components(given.features, torch.tensor(numbered_groups(given.table.group)), scale))
-    site = FitData.of(given.features, labels, list(numbers), groups=objects)
-    everything = Judged(torch.arange(len(given)), novel, nearest, torch.ones_like(nearest))
-    part = HeldOut(
-        rule.novel, outputs.rows(is_known), labels[is_known], objects[is_known], everything[is_known], foreign[is_known]
-    )
-    new_rule, images = _with_thresholds(rule, part, accept)
-
+    site = FitData.of(given.features, labels, list(numbers))
+    site = replace(site, groups=find_objects(site, given.table).numbers)
+    everything = Judged.of(torch.arange(len(given)), novel, nearest)
+    whole = HeldOut(rule.novel, outputs, labels, site.objects, everything, foreign)
+    parts = _held_out(old, whole, is_known)
+    new_rule, images = _with_thresholds(rule, parts, accept)
     outcomes, settings = known_outcomes(site, images, accept), old.info.settings.model_copy(update={"accept": accept})
+    novel, foreign = novel.clone(), foreign.clone()
+    novel[images.judged.rows], foreign[images.judged.rows] = images.judged.novel, images.foreign
     was, now = (np.array(each.columns(outputs, novel, foreign)["verdict"]) == "known" for each in (rule, new_rule))
     if is_new.sum() >= _FEWEST_UNKNOWN:
         reader = TrialReader(site, settings.model_copy(update={"by_class": False}))
-        table = reader.table(Trial(everything[is_known], everything[is_new]))
+        table = reader.table(Trial(images.judged, everything[is_new]))
         table["comparable"] = rule.calibration.comparable(novel, nearest).numpy()[table.row]
-        hidden = reader.figures(table, range(len(numbers)))
+        hidden = reader.figures(table, range(len(numbers)), new_class_count(len(rule.classes)))
+        hidden["caught_from"] = "new classes"
     else:
-        hidden = _hidden_at_site(replace(old, info=old.info.model_copy(update={"settings": settings})), part)
+        hidden = _hidden_at_site(
+            replace(old, info=old.info.model_copy(update={"settings": settings})), _rows(whole, is_known)
+        )
     estimate = _estimate(old, site.without(~is_known), outcomes, hidden, accept)
     warnings = list(filter(None, [shortage(count, accept, fix="Label more pictures")]))
     for warning in warnings:
@@ -93,7 +109,7 @@ def recalibrated(old: Bundle, given: Examples, outputs: Outputs, accept: float) 
     info = old.info.after(event, key=digest(old.info.key, given.digest(), accept), settings=settings, warnings=warnings)
     new = replace(old, rule=new_rule, info=info, estimate=estimate, site=given if old.examples else None)
     lines = _account(old, new, outcomes.assign(was=was[outcomes.index]))
-    if left_out := int((given.labels >= 0).sum() - is_known.sum() - is_new.sum()):
+    if left_out := len(offered) - len(given):
         lines.append(f"{left_out:,} picture(s) are left out, as the detector has learnt from them.")
     for lineage, rows in given.table[is_new.numpy()].groupby("lineage").groups.items():
         lines.append(
@@ -103,21 +119,52 @@ def recalibrated(old: Bundle, given: Examples, outputs: Outputs, accept: float) 
     return new, "\n".join(lines)
 
 
-def _with_thresholds(rule: Rule, part: HeldOut, accept: float) -> tuple[Rule, CalibrationImages]:
+def _rows(part: HeldOut, index: Tensor) -> HeldOut:
+    columns = (part.labels, part.groups, part.judged, part.foreign)
+    return HeldOut(part.fitted, part.outputs.rows(index), *(column[index] for column in columns))  # type: ignore[arg-type]
+
+
+def _held_out(bundle: Bundle, whole: HeldOut, is_known: Tensor) -> list[HeldOut]:
+    """Score the known pictures. Where the detector has learnt an object since, a fit without that object does it."""
+    if not bundle.examples or not len(same := find_same(whole.outputs.features, bundle.examples.known.features)):
+        return [_rows(whole, is_known)]
+    stored, (here, there) = fit_data(bundle.embedder, bundle.examples, bundle.info), same.T
+    learnt, by_fold = whole.groups[here].unique(), []
+    for fold in range(min(2 * FOLDS, len(learnt))):
+        is_in_fold = torch.isin(whole.groups, learnt[fold :: 2 * FOLDS])
+        rest = stored.without(torch.isin(stored.objects, stored.objects[there[is_in_fold[here]]]))
+        rows = (is_in_fold & is_known).nonzero()[:, 0]
+        rows = rows[rest.object_counts[whole.labels[rows]] > 0]
+        if len(rows) and rest.object_counts.count_nonzero() > 1:
+            (fitted, blank), foreign = refit(whole.fitted.score, rest, rows[:0]), bundle.rule.foreign.score
+            outputs = Outputs(head=blank.head, features=whole.outputs.features[rows])
+            labels, objects = whole.labels[rows], whole.groups[rows]
+            judged = corrected_scores(fitted, outputs, labels, objects, rest, rows)
+            by_fold.append(
+                HeldOut(fitted, outputs, labels, objects, judged, Fitted(foreign, foreign.fit(rest))(outputs))
+            )
+    is_unlearnt = is_known & ~torch.isin(whole.groups, learnt)
+    return [*by_fold, _rows(whole, is_unlearnt)] if is_unlearnt.any() else by_fold
+
+
+def _with_thresholds(rule: Rule, parts: Sequence[HeldOut], accept: float) -> tuple[Rule, CalibrationImages]:
     """The tests for foreign and irrelevant pictures only ever become more lenient."""
-    old, irrelevant, features = rule.calibration, dict(rule.irrelevant), part.outputs.features.double()
+    judged, objects = Judged.join(part.judged for part in parts), torch.cat([part.groups for part in parts])
+    features, foreign = torch.cat([p.outputs.features.double() for p in parts]), torch.cat([p.foreign for p in parts])
+    old, irrelevant = rule.calibration, dict(rule.irrelevant)
     if machine := under("machine", irrelevant):
         needed = likeness(directions(features, irrelevant), machine).quantile((1 + accept) / 2)
         irrelevant["machine.limit"] = machine["limit"].maximum(needed)
     is_mistaken = is_irrelevant(features, irrelevant) if irrelevant else torch.zeros(len(features), dtype=torch.bool)
-    comparable = old.comparable(part.judged.novel, part.judged.nearest)
+    comparable = old.comparable(judged.novel, judged.nearest)
+    images = CalibrationImages(judged, objects, comparable, foreign, is_mistaken, None, old.class_offsets)
+    foreign_threshold = Threshold(old.foreign.limit.maximum(foreign.max()), foreign.sort().values)
     calibration = replace(
         old,
-        novel=novel_threshold(comparable, part.groups, accept, is_mistaken),
-        foreign=Threshold(old.foreign.limit.maximum(part.foreign.max()), part.foreign.sort().values),
-        groups=calibrate_groups([part], old.groups.scale, old.class_offsets) if old.groups else None,
+        novel=novel_threshold(images, accept, foreign_threshold),
+        foreign=foreign_threshold,
+        groups=calibrate_groups(parts, old.groups.scale, old.class_offsets) if old.groups else None,
     )
-    images = CalibrationImages(part.judged, part.groups, comparable, part.foreign, is_mistaken, 0.0, old.class_offsets)
     return replace(rule, calibration=calibration, irrelevant=irrelevant), images
 
 
@@ -137,12 +184,16 @@ def _hidden_at_site(bundle: Bundle, part: HeldOut) -> Figures:
         outputs=Outputs(features=torch.cat([stored.outputs.features, part.outputs.features])),
         labels=torch.cat([stored.labels, part.labels]),
         groups=torch.cat([stored.objects, part.groups + stored.objects.max() + 1]),
+        is_picked=None,
     )
     is_new, known_parts, hidden_parts = torch.arange(len(both.labels)) >= len(stored.labels), [], []
+    twins = stored.objects[find_same(part.outputs.features, stored.outputs.features)[:, 1]]
+    is_left_out = is_new | torch.isin(both.objects, twins)
     for is_hidden in turns_of(both, both.classes, min(FOLDS, len(both.classes))):
-        if (rest := both.without(is_new | is_hidden)).object_counts.count_nonzero() > 1:
+        if (rest := both.without(is_left_out | is_hidden)).object_counts.count_nonzero() > 1:
             judged = judge(settings.novel, rest, is_new.nonzero()[:, 0])
-            known_parts.append(judged[~is_hidden[judged.rows]])
+            is_present = rest.object_counts[both.labels[judged.rows]] > 0
+            known_parts.append(judged[is_present])
             hidden_parts.append(judged[is_hidden[judged.rows]])
     choosers = set(examples.labels[torch.tensor(examples.texts("role") == CHOOSER)].tolist())
     reader = TrialReader(both, settings.model_copy(update={"by_class": False}))
@@ -165,7 +216,9 @@ def _estimate(old: Bundle, site: FitData, outcomes: pd.DataFrame, hidden: Figure
             "doubtful": old.estimate.get("doubtful", []),
             "across": [],
             "holds_across": None,
+            "grouped": old.estimate.get("grouped", {}),
             "is_calibrated": True,
+            "caught_from": hidden.get("caught_from", "hidden classes"),
         }
     )
 

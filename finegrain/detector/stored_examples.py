@@ -34,7 +34,7 @@ def rows_named(examples: Examples, name: str) -> list[int]:
     if rows := [row for row, stored in enumerate(ids) if stored == name]:
         return rows
     rows = [row for row, stored in enumerate(ids) if shares_ending(PurePath(stored).parts)]
-    if len(rows) > 1:
+    if len({examples.table.hash[row] or row for row in rows}) > 1:
         raise InputError(f"forget: '{name}' could be {listed((ids[row] for row in rows), 3)}. Write more of its path.")
     return rows
 

@@ -1,15 +1,22 @@
 """What a batch as a whole says: how much of it is unknown, and whether it has drifted or moved."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 from torch import Tensor
 
+from finegrain.discovery.proposals import Proposal
 from finegrain.models.moments import Moments
 from finegrain.scores.fit_data import FitData
 
 _PERMUTATIONS = 1999
+_LEVELS, _CAUTION = (0.02, 0.05, 0.1, 0.2), 2.2
+_CLASS_SLACK = 1.6
+"""A batch may consist of the known classes that are rejected most often."""
+CLEAR, _PURITY = 0.03, 0.8
 _FEWEST_CLASSES = 3
 _STRAYS = 0.05
 """A class with less than this share of the largest may hold only that one's strays."""
@@ -18,9 +25,30 @@ _LEAST_SHIFT = 0.015
 _SHARED, _LIKENESS = 0.33, 0.6
 
 
-def unknown_share(p_values: NDArray[np.float64]) -> float:
-    """Half of the known images have a p-value above 0.5. Close unknowns have some too, so this errs low."""
-    return float(np.clip(1 - 2 * np.mean(p_values > 0.5), 0, 1)) if len(p_values) else 0.0
+def least_unknown_share(
+    p_values: NDArray[np.float64], proposals: Sequence[Proposal], objects: float, calibration_objects: int
+) -> float:
+    """Bound the share of a batch's pictures that are of unknown classes from below, with 95% confidence.
+
+    Two things count: the pictures of clear proposals, and low p-values beyond what known classes give. `objects` is
+    how many independent pictures the batch amounts to.
+    """
+    if not len(p_values):
+        return 0.0
+    is_proposed, proposed = np.zeros(len(p_values), dtype=bool), 0.0
+    for rows in (rows for rows, p_value in proposals if p_value <= CLEAR):
+        # Half of the known pictures that have strayed into it have a p-value above 0.5.
+        proposed += _PURITY * max(len(rows) - 2 * float((p_values[rows] > 0.5).sum()), len(rows) / 2)
+        is_proposed[rows] = True
+
+    def excess(is_counted: NDArray[np.bool_], level: float) -> float:
+        usual = min(1.0, _CLASS_SLACK * level)
+        error = (usual * (1 - usual) * (1 / objects + 1 / calibration_objects)) ** 0.5
+        return float((((p_values <= level) - usual) @ is_counted / len(p_values) - _CAUTION * error) / (1 - usual))
+
+    others = max(0.0, *(excess(~is_proposed, level) for level in _LEVELS))
+    everything = max(excess(np.ones_like(is_proposed), level) for level in _LEVELS)
+    return min(1.0, max(proposed / len(p_values) + others, everything))
 
 
 def drift_p(calibration: NDArray[np.float64], batch: NDArray[np.float64]) -> float:

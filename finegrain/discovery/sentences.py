@@ -1,8 +1,10 @@
 """What `discover` has found, in words."""
 
+import math
+
 import pandas as pd
 
-_NEARLY_ALL = 0.8
+_NEARLY_ALL, _DRIFTED = 0.7, 0.05
 
 
 def outcomes_of(table: pd.DataFrame) -> pd.Series:
@@ -14,6 +16,17 @@ def outcomes_of(table: pd.DataFrame) -> pd.Series:
 def counts_of(table: pd.DataFrame) -> str:
     counts = outcomes_of(table).value_counts()
     return ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items()) or "Nothing to judge"
+
+
+def _unknown_share(share: float, proposed: int, drift_p: float) -> str:
+    if share > 0:
+        percent = f"{math.floor(100 * share)}%" if share >= 0.01 else f"{math.floor(10_000 * share) / 100:g}%"
+        return f"At least {percent} of this batch is of unknown classes. Close relatives hide well, so it may be more."
+    if proposed:
+        return "No proposal is clear enough to rule out chance, so look at each before you trust it."
+    if drift_p < _DRIFTED:
+        return "The batch looks more unusual than the training pictures, though no unknown class stands out."
+    return "The batch looks like the training pictures. A few unknown pictures may still hide in it."
 
 
 def in_sentences(table: pd.DataFrame) -> list[str]:
@@ -28,10 +41,7 @@ def in_sentences(table: pd.DataFrame) -> list[str]:
             "`finegrain calibrate` on them."
         )
     elif table.verdict.any():
-        sentences.append(
-            f"The unknown share is about {about['unknown_share']:.0%}, and the drift test gives "
-            f"p = {about['drift_p']:.3g}."
-        )
+        sentences.append(_unknown_share(about["unknown_share"], table.cluster.count(), about["drift_p"]))
         if about["unknown_share"] > _NEARLY_ALL:
             sentences.append(
                 "Known classes can look this strange too, if another camera took them. If that may be so, label a "

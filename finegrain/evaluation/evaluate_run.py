@@ -152,7 +152,7 @@ def _write_verdicts(run: Run, request: Request, scorer: Scorer, origin: str) -> 
     stored = read_frame_info(run.folder / VERDICTS_FILE) or {}
     if images and stored.get("origin") != origin:
         (rule, _), outputs = (
-            fit_rule(run_scores(scorer, settings, calibrates, others), settings),
+            fit_rule(run_scores(scorer, settings, calibrates, others, run), settings),
             scorer.outputs(evaluated),
         )
         novel, foreign = (torch.tensor(scorer.values(fitted, evaluated)) for fitted in (rule.novel, rule.foreign))

@@ -10,6 +10,8 @@ from finegrain.detector.fitting.rule import FittedScores
 from finegrain.detector.rule.rule import nearest_classes
 from finegrain.detector.settings import DetectorSettings
 from finegrain.evaluation.scorer import Scorer
+from finegrain.runs.migrations import has_cautious_thresholds
+from finegrain.runs.run import Run
 from finegrain.scores.base import Score
 from finegrain.scores.class_names import catalogue_score
 from finegrain.sources.base import Record
@@ -47,7 +49,7 @@ def calibration_images(split: Split, settings: DetectorSettings, calibrates: pd.
 
 
 def run_scores(
-    scorer: Scorer, settings: DetectorSettings, calibrates: pd.Series, others: Sequence[Score]
+    scorer: Scorer, settings: DetectorSettings, calibrates: pd.Series, others: Sequence[Score], run: Run
 ) -> FittedScores:
     """A catalogue among the run's `others` scores lets the detector suggest names."""
     known, novel, foreign = scorer.known, scorer.fit(settings.novel), scorer.fit(settings.foreign)
@@ -55,10 +57,11 @@ def run_scores(
     if not settings.uses_folds:
         outputs, rows = scorer.outputs(calibrates), torch.tensor(calibrates.to_numpy().nonzero()[0])
         novelty, distances = (torch.tensor(scorer.values(fitted, calibrates)) for fitted in (novel, foreign))
-        nearest = nearest_classes(outputs)
-        judged = Judged(rows, novelty, nearest, known.object_counts[nearest])
+        judged = Judged.of(rows, novelty, nearest_classes(outputs))
         validation = HeldOut(novel, outputs, scorer.labels[rows], scorer.groups[rows], judged, distances)
-    return FittedScores(known, novel, foreign, scorer.fit(names) if names else None, validation)
+    return FittedScores(
+        known, novel, foreign, scorer.fit(names) if names else None, validation, has_cautious_thresholds(run.info)
+    )
 
 
 def detector_faults(

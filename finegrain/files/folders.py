@@ -5,11 +5,13 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
+from finegrain.files.written import RECORD, Written
 from finegrain.runtime.atomic import PARTIAL, write_json
 from finegrain.runtime.errors import InputError
 
 Kind = Literal["split", "run", "report", "detector", "summary"]
-FORMAT_VERSIONS: dict[Kind, int] = {"split": 1, "run": 3, "report": 1, "detector": 3, "summary": 1}
+FORMAT_VERSIONS: dict[Kind, int] = {"split": 1, "run": 4, "report": 1, "detector": 4, "summary": 1}
+_ALWAYS_WRITTEN = {"report": ("index.html", "report.json"), "summary": ("index.html", "summary.json", "verdicts.csv")}
 
 
 def holds(folder: Path, kind: Kind) -> bool:
@@ -54,5 +56,7 @@ def check_output(folder: Path, kind: Kind, key: str | None = None) -> None:
                 f"{folder}: this folder holds another {kind}, made from other settings or images. "
                 "Choose another --out, or delete the folder."
             )
-    elif folder.is_dir() and any(not entry.name.startswith(PARTIAL) for entry in folder.iterdir()):
+        if kind != "run":  # Its files are checked as each is made again.
+            Written.in_folder(folder).check(_ALWAYS_WRITTEN.get(kind, ()))
+    elif folder.is_dir() and any(not entry.name.startswith((PARTIAL, RECORD)) for entry in folder.iterdir()):
         raise InputError(f"{folder}: this folder is not empty and holds no {kind}. Choose another --out.")

@@ -219,7 +219,7 @@ def write_frame(path: Path, frame: pd.DataFrame, info: Any = None) -> None:
         )
 
 
-def write_csv(path: Path, frame: pd.DataFrame) -> None:
+def write_csv(path: Path, frame: pd.DataFrame, separator: str = ",") -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def guard(cell: object) -> object:
@@ -228,7 +228,7 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
 
     guarded = frame.astype(object).map(guard).rename(columns=guard)
     # The writer quotes only the characters of its own line ending, and a bare carriage return would end a row too.
-    guarded.to_csv(lines := _UnixLines(), index=False, lineterminator="\r\n")
+    guarded.to_csv(lines := _UnixLines(), sep=separator, index=False, lineterminator="\r\n")
     write_text(path, lines.getvalue())
 
 

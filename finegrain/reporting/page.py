@@ -7,8 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from finegrain.files.folders import holds, read_info, write_info
+from finegrain.files.folders import write_info
 from finegrain.files.html import rendered
+from finegrain.files.written import output_folder
 from finegrain.reporting import comparing, curves, detection, memory, numbers, robustness, slipping, tables, trees
 from finegrain.reporting.canvas import Chart, paper_style
 from finegrain.reporting.caveats import caveats
@@ -19,7 +20,7 @@ from finegrain.reporting.sorting import sort_into_studies
 from finegrain.reporting.study import Study
 from finegrain.reporting.summary import summary
 from finegrain.runs.run import Run
-from finegrain.runtime.atomic import atomic_path, write_text
+from finegrain.runtime.atomic import write_text
 from finegrain.runtime.locks import locked
 from finegrain.runtime.paths import PathLike
 from finegrain.runtime.version import __version__
@@ -76,8 +77,7 @@ def write_report(
 
 
 def _write_folder(studies: Sequence[Study], folder: Path, gallery: bool, notes: Sequence[str]) -> Path:
-    earlier = read_info(folder, "report").get("files", []) if holds(folder, "report") else []
-    with atomic_path(folder) as scratch, paper_style(studies[0].settings.width):
+    with output_folder(folder) as scratch, paper_style(studies[0].settings.width):
         prefixes = [_prefix(study, studies) for study in studies]
         written = [
             _write_study(study, scratch, prefix, gallery) for study, prefix in zip(studies, prefixes, strict=True)
@@ -86,10 +86,6 @@ def _write_folder(studies: Sequence[Study], folder: Path, gallery: bool, notes: 
         write_text(scratch / "index.html", rendered(Path(__file__).with_name("page.html"), **values))
         files = sorted(path.relative_to(scratch).as_posix() for path in scratch.glob("*/*"))
         write_info(scratch, "report", {"files": files})
-    # A figure of an earlier report would pass for one of these runs.
-    for path in folder.glob("*/*"):
-        if (name := path.relative_to(folder).as_posix()) in earlier and name not in files:
-            path.unlink()
     return folder / "index.html"
 
 

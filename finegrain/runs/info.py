@@ -28,6 +28,8 @@ class RunInfo(TypedDict, total=False):
     family: str
     """What the repeats of a recipe over seeds and draws share."""
     released_family: str
+    first_version: int
+    """The format that the run was started in."""
     """What format 1 has for that."""
     fingerprint: str
     draw: int

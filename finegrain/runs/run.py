@@ -10,7 +10,7 @@ from typing import Any, cast
 import pandas as pd
 from safetensors import SafetensorError, safe_open
 
-from finegrain.files.folders import read_info, write_info
+from finegrain.files.folders import FORMAT_VERSIONS, read_info, write_info
 from finegrain.files.tables import read_frame, read_frame_info, write_csv, write_frame
 from finegrain.runs.comparisons import Comparisons, evaluated_rows, score_names
 from finegrain.runs.info import RunInfo
@@ -48,7 +48,7 @@ class Run(os.PathLike[str]):
         try:
             run = Run.read(folder)
         except InputError:
-            run = Run(folder, {"finished": False, "finegrain": __version__})
+            run = Run(folder, {"finished": False, "finegrain": __version__, "first_version": FORMAT_VERSIONS["run"]})
         if run.info.get("fingerprint", split.fingerprint) != split.fingerprint:
             run.discard_evaluation()
         run.update(**info | {"fingerprint": split.fingerprint, "draw": split.draw})

@@ -55,6 +55,11 @@ def listed(names: Iterable[object], limit: int = 8) -> str:
     return ", ".join(quoted[:limit]) + more
 
 
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """As in `1 picture` and `1,200 pictures`."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
 def install_command(extra: str) -> str:
     """It names the extra's own packages. finegrain is not on PyPI, so its name would find nothing, or a stranger's."""
     from importlib.metadata import PackageNotFoundError, requires

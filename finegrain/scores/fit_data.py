@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -43,8 +43,13 @@ class FitData:
     text_tower: Callable[[], TextTower | None] | None = None
     shrinkage: float = SHRINKAGE
     """Of a discriminant head that is fitted on it."""
+    _: KW_ONLY
+    grouped: dict[str, int] = field(default_factory=dict)
+    """How many images were put into groups unasked, by the evidence for it."""
     is_learnt: Tensor | None = None
     """The images that the backbone was tuned on, if any. They can never play fresh ones."""
+    is_picked: Tensor | None = None
+    """The images that were added because of their verdicts. They are no fair sample, and set no threshold."""
     parts: tuple[int, ...] = ()
     """The widths of the frozen and of the tuned features, if it has both."""
     parent: "tuple[FitData, Tensor] | None" = None
@@ -57,14 +62,20 @@ class FitData:
             Outputs(features=features), labels, Outputs(features=features[:0]), labels[:0], classes, {}, **others
         )
 
+    @property
+    def whole(self) -> "FitData":
+        """The data before anything was left out of it."""
+        return self.parent[0].whole if self.parent else self
+
     @cached_property
     def kept(self) -> Tensor:
         return self.parent[0].kept & ~self.parent[1] if self.parent else torch.ones(len(self.labels), dtype=torch.bool)
 
     @cached_property
     def fresh(self) -> Tensor:
-        """A mask of the images that are kept, and that the backbone has not learnt from."""
-        return self.kept if self.is_learnt is None else self.kept & ~self.is_learnt
+        """A mask of the images that are kept, and that can stand for new ones when they are held out."""
+        fresh = self.kept if self.is_learnt is None else self.kept & ~self.is_learnt
+        return fresh if self.is_picked is None else fresh & ~self.is_picked
 
     @cached_property
     def objects(self) -> Tensor:
@@ -102,6 +113,11 @@ class FitData:
 
     def without(self, left_out: Tensor) -> "FitData":
         return replace(self, parent=(self, left_out))
+
+    def with_picked(self, is_picked: Tensor | None) -> "FitData":
+        changed = replace(self, is_picked=is_picked)
+        vars(changed)["moments"] = self.moments
+        return changed
 
     def with_head(self, head: dict[str, Tensor]) -> "FitData":
         """The same images, with the logits of another linear head."""

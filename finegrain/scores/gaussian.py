@@ -60,7 +60,7 @@ def whitening(covariance: Tensor, count: int, shrinkage: float | None) -> Tensor
 def discriminant(moments: Moments, is_balanced: bool, shrinkage: float | None = SHRINKAGE) -> State:
     """The map onto the span of the whitened class means, and those means in it."""
     if shrinkage not in moments.fits:
-        whiten = _within_whitening(moments, moments.scale(is_balanced), shrinkage)
+        whiten = within_whitening(moments, is_balanced, shrinkage)
         means = moments.class_means @ whiten
         if len(means) <= means.shape[1]:
             span = torch.linalg.svd((means - means.mean(dim=0)).T, full_matrices=False).U[:, : len(means) - 1]
@@ -69,7 +69,14 @@ def discriminant(moments: Moments, is_balanced: bool, shrinkage: float | None = 
     return dict(moments.fits[shrinkage])
 
 
-def _within_whitening(moments: Moments, scale: Tensor, shrinkage: float | None) -> Tensor:
+def within_whitening(moments: Moments, is_balanced: bool, shrinkage: float | None) -> Tensor:
+    """Compute the matrix that whitens the features' scatter within the classes."""
+    if (key := ("whitening", shrinkage)) not in moments.fits:
+        moments.fits[key] = _whitening_by_part(moments, moments.scale(is_balanced), shrinkage)
+    return moments.fits[key]
+
+
+def _whitening_by_part(moments: Moments, scale: Tensor, shrinkage: float | None) -> Tensor:
     """Each part is whitened alone, and then weighted so that it sets the class means as far apart as the first does.
 
     Tuned features part the images that they have learnt all too well, so a common covariance would ignore the others.

@@ -1,6 +1,7 @@
 """The routes."""
 
 import base64
+import re
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -18,18 +19,22 @@ from finegrain.runtime.version import __version__
 from finegrain.serving import label_studio, uploads
 from finegrain.serving.batching import Batcher
 from finegrain.serving.limits import FILES, Gate, Limits
+from finegrain.serving.server import TOKEN, is_local
 from finegrain.serving.task_pictures import TaskPictures
 
 _BODIES = {"multipart/form-data": {"schema": uploads.SCHEMA}, "application/json": {"schema": label_studio.SCHEMA}}
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"description": "The token is missing or wrong."},
     413: {"description": "Too many bytes, files or pixels."},
+    421: {"description": "The host name is not this computer's."},
     422: {"description": "The request is malformed, or has too many boxes."},
     503: {"description": "The queue is full."},
 }
 
 
-def create_app(detector: Detector, limits: Limits, pictures: TaskPictures, token: str | None) -> FastAPI:
+def create_app(
+    detector: Detector, limits: Limits, pictures: TaskPictures, token: str | None, any_host: bool = False
+) -> FastAPI:
     batcher, gate, bundle = Batcher(detector), Gate(limits), detector.bundle
     backend = label_studio.Backend(batcher, limits, pictures, f"finegrain-{bundle.info.key[:8]}")
 
@@ -43,8 +48,21 @@ def create_app(detector: Detector, limits: Limits, pictures: TaskPictures, token
         if token and not secrets.compare_digest(_offered_token(request), token.encode()):
             raise HTTPException(401, "Send the header `Authorization: Bearer TOKEN`.", {"WWW-Authenticate": "Bearer"})
 
+    async def check_host(request: Request) -> None:
+        """A web page can point its own name at this computer, and would then read the answers."""
+        name = re.sub(r":\d*$", "", request.headers.get("host", "")).strip("[]")
+        if not (any_host or is_local(name)):
+            raise HTTPException(421, f"Call this server as localhost. Any other name needs ${TOKEN}, or --no-token.")
+
     # FastAPI's own pages of documentation load their scripts from the internet.
-    app = FastAPI(title="finegrain", version=__version__, lifespan=running, docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="finegrain",
+        version=__version__,
+        lifespan=running,
+        docs_url=None,
+        redoc_url=None,
+        dependencies=[Depends(check_host)],
+    )
     guarded = APIRouter(dependencies=[Depends(check_token)])
 
     @app.exception_handler(InputError)

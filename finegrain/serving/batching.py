@@ -1,8 +1,10 @@
 """One thread runs the detector, on all the requests that have gathered while it was busy."""
 
+import asyncio
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
+from itertools import islice
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
@@ -26,7 +28,8 @@ class Answer(NamedTuple):
 
 
 class _Job(NamedTuple):
-    pictures: Sequence[Picture]
+    pictures: Sequence[Any]
+    """The model's inputs; or for a broken picture, the reason."""
     wants_verdicts: bool
     future: Future[Answer]
 
@@ -47,14 +50,27 @@ class Batcher:
         self._waiting.put(None)
         self._thread.join()
 
-    def submit(self, pictures: Sequence[Picture], wants_verdicts: bool = False) -> Future[Answer]:
+    async def judge(self, pictures: Sequence[Picture], wants_verdicts: bool = False) -> Answer:
+        """Decode a request's pictures in other threads, and queue a few at a time, so that it holds up no other."""
+        embedder, answer = self._detector.bundle.embedder, Answer([], [])
+        count = min(embedder.batch_size, _PICTURES_AT_ONCE)
+        decoded = embedder.reader.all_pixels(pictures, count)
+        for _ in range(0, len(pictures), count):
+            pixels = await asyncio.to_thread(lambda: list(islice(decoded, count)))
+            rows, verdicts = await asyncio.wrap_future(self.submit(pixels, wants_verdicts))
+            answer.rows.extend(rows)
+            answer.verdicts.extend(verdicts)
+        return answer
+
+    def submit(self, pictures: Sequence[Any], wants_verdicts: bool = False) -> Future[Answer]:
         self._waiting.put(job := _Job(pictures, wants_verdicts, Future()))
         return job.future
 
     def _work(self) -> None:
         try:
+            blank = self._detector.bundle.embedder.reader.pixels(Image.new("RGB", (256, 256)))
             for count in (1, 2):  # One picture and several may take different engines.
-                self._answers([_Job([Image.new("RGB", (256, 256))] * count, False, Future())])
+                self._answers([_Job([blank] * count, False, Future())])
             self.is_warm = True
         except Exception:
             log.exception("The detector cannot run")
@@ -85,7 +101,7 @@ class Batcher:
 
     def _answers(self, jobs: Sequence[_Job]) -> list[Answer]:
         bundle, pictures = self._detector.bundle, [picture for job in jobs for picture in job.pictures]
-        batch = bundle.embedder.embed(pictures, bundle.rule.novel, "This detector")
+        batch = bundle.embedder.of_pixels(iter(pictures), [b""] * len(pictures), bundle.rule.novel)
         table, verdicts = self._detector.predict(batch), list[Verdict | None]()
         if any(job.wants_verdicts for job in jobs):
             verdicts = verdicts_of(table, confidences(table, batch).tolist(), self._detector.classes)

@@ -71,7 +71,8 @@ class Backend:
             tags = tags_of(body.get("label_config")) or self._tags
             tasks = await asyncio.to_thread(self._opened, list(body["tasks"]), tags)
             pictures = [_pictures_of(task) for task in tasks]
-        answer = await asyncio.wrap_future(self._batcher.submit([p for some in pictures for p in some], True))
+        await asyncio.to_thread(self._limits.check_work, everything := [p for some in pictures for p in some])
+        answer = await self._batcher.judge(everything, True)
         found, results = iter(zip(answer.verdicts, answer.rows, strict=True)), []
         for task, some in zip(tasks, pictures, strict=True):
             judged = [next(found) for _ in some]

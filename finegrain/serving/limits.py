@@ -4,14 +4,19 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import cast
 
 from fastapi import HTTPException, Request
 from starlette.types import Message
 
+from finegrain.boxes.box import clipped, extent_of
+from finegrain.detector.inputs import Crop, Picture, by_frame, frame_of
 from finegrain.files.frames import header_of
 from finegrain.files.pictures import PictureError
 
 FILES = 256
+_LARGEST_PICTURES = 10
+"""A request may have as many pixels as so many of the largest pictures."""
 _SILENT_SECONDS = 30
 _WAITING_BYTES = 1e9
 
@@ -41,6 +46,21 @@ class Limits:
                 if width * height > self.megapixels * 1e6:
                     limit = f"{self.megapixels:g} megapixels"
                     raise HTTPException(413, f"{name}: {width}x{height} is over the limit of {limit}. Reduce it.")
+
+    def check_work(self, pictures: Sequence[Picture]) -> None:
+        """A few kilobytes can hold billions of pixels, in pictures to decode or in boxes to cut out of them."""
+        pixels, limit = 0, _LARGEST_PICTURES * self.megapixels
+        for run in by_frame(pictures):
+            with suppress(PictureError):
+                width, height, _ = header_of(cast(bytes, frame_of(run[0])), max_pixels=float("inf"))
+                boxes = (extent_of(clipped(crop.box, width, height)) for crop in run if isinstance(crop, Crop))
+                pixels += width * height + sum(across * down for _, _, across, down in boxes)
+        if pixels > limit * 1e6:
+            raise HTTPException(
+                413,
+                f"The pictures and boxes have {pixels / 1e6:,.0f} megapixels in all, and a request may have "
+                f"{limit:,.0f}. Send fewer at once.",
+            )
 
     def check_boxes(self, count: int) -> None:
         if count > self.boxes:

@@ -12,11 +12,14 @@ from finegrain.runtime.errors import InputError
 TOKEN = "FINEGRAIN_TOKEN"
 
 
-def check_host(host: str, is_guarded: bool) -> None:
-    is_local = host == "localhost"
+def is_local(host: str) -> bool:
     with suppress(ValueError):
-        is_local = ipaddress.ip_address(host).is_loopback
-    if not (is_local or is_guarded):
+        return ipaddress.ip_address(host).is_loopback
+    return host.lower().rstrip(".").rpartition(".")[2] == "localhost"
+
+
+def check_host(host: str, is_guarded: bool) -> None:
+    if not (is_local(host) or is_guarded):
         raise InputError(
             f"--host {host}: other computers could then call this server. Set ${TOKEN} to a secret that they must "
             "send, or pass --no-token to let anyone in."

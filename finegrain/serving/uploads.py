@@ -27,12 +27,14 @@ async def judge_uploads(request: Request, batcher: Batcher, limits: Limits) -> d
     names, contents, written = await _read_form(request)
     await asyncio.to_thread(limits.check_pictures, names, contents)
     if written is None:
-        rows = (await asyncio.wrap_future(batcher.submit(contents))).rows
+        await asyncio.to_thread(limits.check_work, contents)
+        rows = (await batcher.judge(contents)).rows
         return {"verdicts": [row | {"path": name} for row, name in zip(rows, names, strict=True)]}
     boxes = parsed_json(written, "boxes")
     limits.check_boxes(sum(len(some) for some in boxes if isinstance(some, list)) if isinstance(boxes, list) else 0)
     given = await asyncio.to_thread(given_boxes, contents, boxes)
-    rows = (await asyncio.wrap_future(batcher.submit(given.crops))).rows
+    await asyncio.to_thread(limits.check_work, given.crops)
+    rows = (await batcher.judge(given.crops)).rows
     verdicts = [
         row | {"path": names[frame]} | dict(zip(EXTENT, extent_of(box), strict=True)) | {"frame": frame}
         for row, frame, box in zip(rows, given.frames, given.shown, strict=True)

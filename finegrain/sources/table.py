@@ -20,7 +20,7 @@ from finegrain.files.text import clean_name
 from finegrain.runtime.errors import Faults, InputError, listed, suggest
 from finegrain.sources.base import PARTITION_NAMES, FileSource, Record, pixel_box
 from finegrain.sources.camtrap_dp import package_in
-from finegrain.sources.units import unit_columns
+from finegrain.sources.units import TAKEN, time_column, unit_columns
 
 EXTENT = ("x", "y", "width", "height")
 PATH_AND_LABEL = r"([^,;]+?)\s+(-?\d+)"
@@ -128,6 +128,7 @@ class LabelTable(FileSource):
         _, table = next(self._tables(self._header(levels[-1])))
         lines = [line for line, _ in table.rows]
         columns = unit_columns(table, [*map(self._header, levels), *self.columns.values()])
+        columns |= {TAKEN: times} if (times := time_column(table)) else {}
         return {header: dict(zip(lines, values, strict=True)) for header, values in columns.items()}
 
     def _without_repeats(self, found: list[tuple[Path, int, Record]]) -> list[tuple[Path, int, Record]]:

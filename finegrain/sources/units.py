@@ -14,12 +14,14 @@ from finegrain.files.text import as_it_looks
 from finegrain.runtime.threads import in_threads
 from finegrain.sources.base import Source
 
+TAKEN = "time taken"
 _UNITS = re.compile(
     r"(^|[\W_])(site|loca(tion|lity)|station|place|field|farm|plot|transect|cruise|survey|trip|dive|flight|camera|cam|device"
     r"|deployment|sensor|scanner|microscope|instrument|hospital|clinic|cent(er|re)|lab|batch|plate|slide|session|case|patient"
     r"|observer|photographer|operator|day|week|month|season|year|date|datetime|timestamp)s?(id|no|name)?($|[\W_\d])"
 )
 _TIMES = re.compile(r"date|timestamp|day")
+_CLOCKS = re.compile(r"date|time|taken|captured")
 _MOST_UNITS = 3
 _SAMPLE = 20
 
@@ -52,18 +54,35 @@ def _are_units(values: Sequence[str]) -> bool:
     return len(filled) >= len(values) / 2 and 2 <= len(set(filled)) <= len(filled) / 2
 
 
-def exif_days(source: Source, paths: Sequence[str]) -> list[str] | None:
-    """The day on which each was taken, if most of them say so."""
+def time_column(table: Table) -> list[str] | None:
+    """Each row's time as ISO text, if a column gives the time of day."""
+    for header in (header for header in table.header if _CLOCKS.search(header.casefold())):
+        cells = pd.Series([re.sub(r"^(\d{4}):(\d\d):", r"\1-\2-", row[column_key(header)]) for _, row in table.rows])
+        if cells.str.contains(r"\d[T ]\d\d?:\d\d").mean() > 0.5:
+            with warnings.catch_warnings(action="ignore"):
+                times = pd.to_datetime(cells, format="mixed", errors="coerce", utc=True)
+            return times.dt.strftime("%Y-%m-%dT%H:%M:%S").fillna("").tolist()
+    return None
 
-    def day(path: str) -> str:
+
+def exif_times(source: Source, paths: Sequence[str]) -> list[str] | None:
+    """When each picture was taken, as ISO text, if many of them say so."""
+
+    def time(path: str) -> str:
         with suppress(Exception), Image.open(io.BytesIO(source.read(path))) as image:  # Metadata is often damaged.
             exif = image.getexif()
             taken = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal) or exif[ExifTags.Base.DateTime]
-            return taken[:10] if re.match(r"[12]\d{3}\D\d\d\D\d\d", taken) else ""
+            if match := re.match(r"([12]\d{3})\D(\d\d)\D(\d\d)\D?([\d:]*)", taken):
+                return "{}-{}-{}T{}".format(*match.groups())
         return ""
 
-    some = paths[:: max(1, len(paths) // _SAMPLE)]
-    if sum(bool(day(path)) for path in some) < len(some) / 3:
+    some, files = paths[:: max(1, len(paths) // _SAMPLE)], list(dict.fromkeys(paths))
+    if sum(bool(time(path)) for path in some) < max(1, len(some) / 3):
         return None
-    days = list(in_threads(day, paths))
+    times = dict(zip(files, in_threads(time, files), strict=True))
+    return [times[path] for path in paths]
+
+
+def days_of(times: Sequence[str]) -> list[str] | None:
+    days = [time[:10] for time in times]
     return days if _are_units(days) else None

@@ -32,8 +32,12 @@ def find_copies(candidates: Prints, originals: Prints, near: bool = True) -> dic
 
 
 def copy_numbers(prints: Prints, labels: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Equal for pictures of one label that are copies of each other."""
-    pairs = [(asker, owner) for asker, owners in _near_originals(prints, prints) for owner in owners[:_LINKS]]
+    """Equal for pictures of one label that are copies of each other, also mirrored or turned by right angles."""
+    sides = (prints.views, prints.views[:, :, :, ::-1])
+    turned = (Prints(prints.digests, np.rot90(views, turns, (2, 3))) for views in sides for turns in range(4))
+    pairs = [
+        (asker, owner) for some in turned for asker, found in _near_originals(some, prints) for owner in found[:_LINKS]
+    ]
     first, second = np.array([pair for pair in pairs if labels[pair[0]] == labels[pair[1]]], np.intp).reshape(-1, 2).T
     return connected_components(coo_array((np.ones(len(first)), (first, second)), (len(labels),) * 2), False)[1]
 

@@ -23,7 +23,7 @@ from finegrain.sources.groups import BY_FOLDER, groups_of
 from finegrain.sources.guessing import announced, guess_columns
 from finegrain.sources.labelling import LabelledFolder, LabelledTable, is_irrelevant
 from finegrain.sources.table import LabelTable
-from finegrain.sources.units import exif_days
+from finegrain.sources.units import TAKEN, days_of, exif_times
 from finegrain.splits.duplicates import copy_numbers
 from finegrain.splits.hierarchy import OwnClasses, load_hierarchy
 from finegrain.splits.inspection import inspect
@@ -61,7 +61,7 @@ class LabelledPictures:
         source, table = inspected(source, records, origin, skip_broken)
         table = table.assign(origin=origin, id=list(map(source.locate, table.path)))
         joined = pd.concat([self.table, table], ignore_index=True)
-        units = dict.fromkeys(joined.columns[joined.columns.str.startswith(UNIT)], "")
+        units = dict.fromkeys(joined.columns[joined.columns.str.startswith((UNIT, "taken"))], "")
         return replace(self, sources=self.sources | {origin: source}, table=joined.fillna(units))
 
 
@@ -129,13 +129,12 @@ def labelled_pictures(
     if len(classes := {record.lineage for record in usable} - {()}) < 2:
         raise InputError(f"{at}: the labels name {len(classes)} class(es), and a detector needs two. Add more classes.")
     source, table = inspected(source, usable, at, skip_broken, units)
-    if (
-        not units
-        and not source.has_vectors
-        and not isinstance(source, FrameSource)
-        and (days := exif_days(source, table.path.tolist()))
-    ):
-        table[f"{UNIT}day"] = days
+    if UNIT + TAKEN in table:
+        table["taken"] = table.pop(UNIT + TAKEN)
+    elif not source.has_vectors and (times := exif_times(source, table.path.tolist())):
+        table["taken"] = times
+        if not units and not isinstance(source, FrameSource) and (days := days_of(times)):
+            table[f"{UNIT}day"] = days
     return LabelledPictures({"": source}, table, list(levels), name, group_pattern)
 
 

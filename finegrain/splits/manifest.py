@@ -18,6 +18,7 @@ from finegrain.files.folders import read_info, write_info
 from finegrain.files.framing import SQUEEZED, Framing
 from finegrain.files.pictures import Box, PictureError, Size, decode
 from finegrain.files.tables import read_frame, write_csv, write_frame
+from finegrain.files.written import output_folder
 from finegrain.files.yaml import read_document, write_document
 from finegrain.runtime.atomic import atomic_path
 from finegrain.runtime.errors import Faults, InputError
@@ -198,8 +199,9 @@ class Split:
         ]
         return "\n".join(lines)
 
-    def save(self, folder: Path) -> None:
-        with atomic_path(folder) as scratch:
+    def save(self, folder: Path, is_output: bool = False) -> None:
+        """A split that `is_output` of a command keeps what a user has changed. A run's own copy is restored."""
+        with output_folder(folder) if is_output else atomic_path(folder) as scratch:
             write_frame(scratch / "manifest.parquet", self.manifest)
             write_frame(scratch / "dropped.parquet", self.dropped)
             write_csv(scratch / "sets.csv", self.counts())

@@ -13,14 +13,13 @@ from finegrain.boxes.results.judged import JudgedBoxes, Verdict
 from finegrain.files.folders import check_writable
 from finegrain.files.frames import opened_frame
 from finegrain.files.pictures import PictureError, ValueRange
-from finegrain.runtime.atomic import atomic_path
+from finegrain.files.written import Written, output_folder
 from finegrain.runtime.errors import InputError
 from finegrain.runtime.progress import log, progress
 from finegrain.runtime.threads import in_threads
 
 LONGEST = 4096
 _COLOURS = {"known": "#0072b2", "novel": "#d55e00", "foreign": "#8e4a8b", "": "#777777"}
-_COMMENT = b"drawn by finegrain"
 
 
 def check_drawings(folder: Path, frames: Sequence[Path]) -> None:
@@ -28,10 +27,7 @@ def check_drawings(folder: Path, frames: Sequence[Path]) -> None:
     for given in frames:
         if folder.resolve().is_relative_to(given.resolve()) or given.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"--draw {folder}: the frames are there too. Choose a folder apart from them.")
-    for file in (file for file in folder.rglob("*") if file.suffix.lower() in (".jpg", ".jpeg") and file.is_file()):
-        with file.open("rb") as stream:
-            if _COMMENT not in stream.read(200):
-                raise InputError(f"--draw {folder}: it holds other pictures, such as {file}. Choose a new folder.")
+    Written.in_folder(folder).check(file.relative_to(folder).as_posix() for file in folder.rglob("*.[jJ][pP]*[gG]"))
 
 
 def draw_frames(folder: Path, judged: JudgedBoxes, value_range: ValueRange | None) -> None:
@@ -42,7 +38,7 @@ def draw_frames(folder: Path, judged: JudgedBoxes, value_range: ValueRange | Non
         name = Path(judged.placed.pictures[path])
         name = name if name.suffix.lower() in (".jpg", ".jpeg") else name.with_suffix(".jpg")
         uses[name] += 1
-        targets[path] = folder / (name if uses[name] == 1 else name.with_stem(f"{name.stem} ({uses[name]})"))
+        targets[path] = name if uses[name] == 1 else name.with_stem(f"{name.stem} ({uses[name]})")
 
     def draw(path: Path) -> None:
         try:
@@ -52,10 +48,10 @@ def draw_frames(folder: Path, judged: JudgedBoxes, value_range: ValueRange | Non
             log.warning("%s is not drawn: %s.", path, error)
             return
         _draw_boxes(image, image.width / frame.width, frames[path])
-        with atomic_path(targets[path]) as scratch:
-            image.save(scratch, "JPEG", quality=90, comment=_COMMENT)
+        (scratch / targets[path]).parent.mkdir(parents=True, exist_ok=True)
+        image.save(scratch / targets[path], "JPEG", quality=90)
 
-    with progress("Drawing", len(frames)) as advance:
+    with output_folder(folder, keep_others=True) as scratch, progress("Drawing", len(frames)) as advance:
         for _ in in_threads(draw, frames, 16):
             advance(1)
 

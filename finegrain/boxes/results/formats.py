@@ -10,6 +10,8 @@ from finegrain.boxes.results.judged import JudgedBoxes
 from finegrain.boxes.results.label_studio import as_label_studio
 from finegrain.boxes.results.megadetector import as_megadetector
 from finegrain.files.folders import check_writable
+from finegrain.files.table_output import check_table_output
+from finegrain.files.written import output_file
 from finegrain.runtime.atomic import write_text
 from finegrain.runtime.errors import InputError, suggest
 from finegrain.runtime.paths import PathLike
@@ -28,23 +30,19 @@ def chosen_format(given: str | None, out: PathLike | None, placed: PlacedBoxes |
     return given or CSV
 
 
-def check_results(path: Path, format_name: str, boxes: PathLike | None) -> None:
-    """Only earlier verdicts may be replaced."""
+def check_results(path: Path, format_name: str, boxes: PathLike | None, rows: int) -> None:
+    """Refuse a name that does not suit the format, and any file but unchanged verdicts of finegrain's."""
     check_writable(path.parent)
     if path.is_dir():
         example = "verdicts.csv" if format_name == CSV else "verdicts.json"
         raise InputError(f"{path}: this is a folder. Name a file for --out, such as {example}.")
     if boxes is not None and path.resolve() == Path(boxes).resolve():
         raise InputError(f"{path}: the boxes are read from this file. Choose another --out.")
-    if path.is_file() and path.stat().st_size:
-        with path.open("rb") as file:
-            start = file.read(40)
-            is_ours = start.startswith(b"path,verdict,") or (
-                start.startswith((b"{", b"[")) and f'"{_MARK}'.encode() in start + file.read()
-            )
-        if not is_ours and start.strip() != b"[]":
-            raise InputError(f"{path}: this file exists, and holds no verdicts. Choose another --out.")
+    if format_name != CSV and path.suffix.lower() not in (".json", ""):
+        raise InputError(f"{path}: the format {format_name} is JSON. Name the file {path.stem}.json.")
+    check_table_output(path, rows)
 
 
 def write_results(path: Path, format_name: str, judged: JudgedBoxes, detector_name: str) -> None:
-    write_text(path, json.dumps(_WRITERS[format_name](judged, _MARK + detector_name), indent=1) + "\n")
+    with output_file(path) as scratch:
+        write_text(scratch, json.dumps(_WRITERS[format_name](judged, _MARK + detector_name), indent=1) + "\n")

@@ -4,9 +4,11 @@ import base64
 from collections.abc import Iterator
 from pathlib import Path
 
-from finegrain.detector.card.sentences import advice, in_sentences
+from finegrain.detector.card.sentences import advice, in_sentences, is_supported
+from finegrain.detector.fitting.estimate import FEWEST_JUDGED, FIGURES
 from finegrain.detector.fitting.examples import BLANK
 from finegrain.detector.storage.bundle import Bundle
+from finegrain.detector.storage.thumbnails import DOUBTFUL_SHOWN
 from finegrain.files.html import rendered
 from finegrain.runtime.version import __version__
 
@@ -14,15 +16,18 @@ from finegrain.runtime.version import __version__
 def card_of(bundle: Bundle) -> str:
     estimate, examples = bundle.estimate, bundle.examples
     has_irrelevant = bool(examples and (examples.irrelevant.texts("role") != BLANK).any())
-    jpegs = bundle.thumbnails.by_hash
+    jpegs, doubtful = bundle.thumbnails.by_hash, estimate["doubtful"][:DOUBTFUL_SHOWN]
     return rendered(
         Path(__file__).with_name("card.html"),
         info=bundle.info,
         estimate=estimate,
+        figures={name: estimate[name] if is_supported(estimate, name) else None for name in FIGURES},
+        fewest=FEWEST_JUDGED,
+        doubtful=doubtful,
         sentences=in_sentences(estimate),
         advice=list(advice(estimate, has_irrelevant)),
-        classes=sorted(estimate["classes"], key=lambda row: -1 if row["recognised"] is None else row["recognised"]),
-        pictures={row["hash"]: base64.b64encode(jpegs.get(row["hash"], b"")).decode() for row in estimate["doubtful"]},
+        classes=sorted(estimate["classes"], key=lambda row: 2 if row["judged"] < FEWEST_JUDGED else row["recognised"]),
+        pictures={row["hash"]: base64.b64encode(jpegs.get(row["hash"], b"")).decode() for row in doubtful},
         making=list(_making(bundle)),
         adaptation=bundle.info.adaptation or {},
     )

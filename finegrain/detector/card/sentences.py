@@ -1,16 +1,32 @@
 """The estimate in plain sentences, and what would improve it."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from finegrain.runtime.errors import listed
+from finegrain.measures.ranges import Figure
+from finegrain.runtime.errors import counted, listed
 
 Estimate = Mapping[str, Any]
 
 _SMALL_CLASS = 10
 _CONFUSED = 0.25
 _NAMED = 3
+_GROUPED_BY = {
+    "copies": "as copies",
+    "time": "by when they were taken",
+    "path": "by runs in their file names",
+    "name": "by runs in their file names",
+    "order": "by runs in their order",
+    "likeness": "as tight clumps within a class",
+}
+
+
+def is_supported(figures: Estimate, name: str) -> bool:
+    """Whether there is such a figure, with a range that says something."""
+    interval = figures["intervals"].get(name)
+    return figures[name] is not None and not Figure(figures[name], tuple(interval) if interval else None).is_vague
 
 
 def with_interval(figures: Estimate, name: str) -> str:
@@ -20,28 +36,52 @@ def with_interval(figures: Estimate, name: str) -> str:
 
 
 def in_sentences(estimate: Estimate) -> list[str]:
-    unit = estimate["holds_across"]
-    lines = [
-        f"It names {with_interval(estimate, 'accuracy')} of fresh pictures of its {len(estimate['classes']):,} classes "
-        f"rightly, and accepts {with_interval(estimate, 'accepted')} of them as known."
-    ]
+    unit, lines = estimate["holds_across"], []
     if unit:
-        lines.insert(0, f"It does clearly worse on pictures from another {unit}, so these figures are for those.")
-    if estimate["caught"] is None and estimate.get("is_calibrated"):
-        lines.append("How many unknowns it catches there could not be measured. Label 20 pictures of new classes too.")
-    elif estimate["caught"] is None:
-        lines.append("It has too few classes to hide one, so how many unknowns it catches could not be measured.")
-    else:
+        lines.append(f"It does clearly worse on pictures from another {unit}, so these figures are for those.")
+    if is_supported(estimate, "accuracy") and is_supported(estimate, "accepted"):
         lines.append(
-            f"It catches {with_interval(estimate, 'caught')} of the pictures of a class that it has never seen. "
-            f"Its AUROC is {with_interval(estimate, 'auroc')}, where 0.5 is guessing and 1 is perfect."
+            f"It names {with_interval(estimate, 'accuracy')} of new pictures of its {len(estimate['classes']):,} "
+            f"classes rightly, and accepts {with_interval(estimate, 'accepted')} of them as known."
         )
+    else:
+        lines.append("Its pictures show too few different objects to say how many it names rightly or accepts.")
+    lines += _unknowns(estimate)
     if not unit:
         lines += [
             f"Of a whole new {_level_in_words(branch['level'])}, it catches {with_interval(branch, 'caught')}."
             for branch in estimate["branches"]
+            if is_supported(branch, "caught")
         ]
-    return [*lines, *_scope(estimate), "The ranges are 95% intervals over classes."]
+    count = estimate.get("new_classes") if is_supported(estimate, "caught") else 0
+    ranges = "A check on some hundreds of new pictures should fall within each range 19 times in 20"
+    ranges += f", if it holds {counted(count, 'new class', 'new classes')}." if count else "."
+    return [*lines, *_grouping(estimate), *_scope(estimate), ranges]
+
+
+def _unknowns(estimate: Estimate) -> Iterator[str]:
+    if estimate["caught"] is None and estimate.get("is_calibrated"):
+        yield "How many unknowns it catches there could not be measured. Label 20 pictures of new classes too."
+    elif estimate["caught"] is None:
+        yield "It has too few classes to hide one, so how many unknowns it catches could not be measured."
+    elif not is_supported(estimate, "caught"):
+        yield "Its classes are too few, or differ too much, to say how many pictures of a new class it catches."
+    else:
+        yield f"It catches {with_interval(estimate, 'caught')} of the pictures of a class that it has never seen."
+    if is_supported(estimate, "auroc"):
+        yield f"Its AUROC is {with_interval(estimate, 'auroc')}, where 0.5 is guessing and 1 is perfect."
+
+
+def _grouping(estimate: Estimate) -> Iterator[str]:
+    counts = Counter[str]()
+    for evidence, count in estimate.get("grouped", {}).items():
+        counts[_GROUPED_BY[evidence]] += count
+    if counts:
+        yield (
+            f"Its {estimate['pictures']:,} pictures seem to show {estimate['objects']:,} different objects or scenes, "
+            f"and each of those was tested as a whole. Pictures were grouped "
+            f"{', '.join(f'{how} ({count:,})' for how, count in counts.most_common())}."
+        )
 
 
 def _scope(estimate: Estimate) -> Iterator[str]:
@@ -75,7 +115,10 @@ def advice(estimate: Estimate, has_irrelevant: bool) -> Iterator[str]:
     if unit := estimate["holds_across"]:
         yield f"Add pictures from more than one {unit}, or `finegrain calibrate` it with some from each new one."
     if count := len(estimate["doubtful"]):
-        yield f"Check the {count} doubtful label(s) below. To correct one, `finegrain add` it with the right label."
+        yield (
+            f"Check the {counted(count, 'doubtful label')} in doubtful_labels.csv. Correct that table, and give it to "
+            "finegrain add."
+        )
     mistakes = [
         (share, row["name"], other)
         for row in classes

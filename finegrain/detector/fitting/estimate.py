@@ -1,32 +1,35 @@
 """How good a detector is, from its own examples: known ones out of fold, and classes hidden in turn as unknown."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.stats import rankdata
+from numpy.typing import NDArray
 
 from finegrain.config.lineage import path_of
 from finegrain.detector.fitting.class_offsets import comparable_by_class
 from finegrain.detector.fitting.examples import CHOOSER, Examples
 from finegrain.detector.fitting.hidden_classes import Trial, hide_in_turn, nodes_with_siblings
-from finegrain.detector.fitting.out_of_fold import label_doubts, without_size_effect
+from finegrain.detector.fitting.out_of_fold import label_doubts, less_offsets
 from finegrain.detector.fitting.rule import CalibrationImages
 from finegrain.detector.rule.thresholds import novel_limit
 from finegrain.detector.settings import DetectorSettings
-from finegrain.measures.intervals import IMAGE_BLOCKS, Estimate
+from finegrain.measures.ranges import Figure, mean_over_classes, new_class_count, share_of_pictures, variance_of_mean
 from finegrain.scores.fit_data import FOLDS, FitData
+from finegrain.scores.hierarchical import node_numbers
 
 VERSION = 1
 FIGURES = ("accuracy", "accepted", "caught", "auroc")
 _CURVE = [0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.88, 0.9, 0.92, 0.94, 0.95, 0.96, 0.97, 0.98, 0.99]
-_DOUBTFUL, _DOUBT = 24, 2.0
-"""So many labels are listed, if another class is at least e² times as likely."""
-
+_DOUBT = 2.0
+"""A label is doubtful if another class is at least e² times as likely."""
+_CAUGHT_VARIANCE, _AUROC_VARIANCE = 0.06, 0.015
+"""What classes usually differ by."""
+FEWEST_JUDGED = 5
 Figures = dict[str, Any]
 
 
@@ -40,28 +43,41 @@ def known_outcomes(known: FitData, images: CalibrationImages, accept: float) -> 
         is_accepted[is_out] &= images.comparable[is_out] <= limit
     rows = images.judged.rows
     columns = {"label": known.labels[rows], "nearest": images.judged.nearest, "accepted": is_accepted}
+    columns["object"] = images.objects
     table = pd.DataFrame({name: column.numpy() for name, column in columns.items()}, pd.Index(rows.numpy(), name="row"))
     table["right"] = table.label == table.nearest
     return table.assign(recognised=table.right & table.accepted)
 
 
-def over_classes(statistic: Callable[[pd.DataFrame], float], table: pd.DataFrame) -> Estimate:
-    """With the values that it has when each class, or each block of very many, is left out."""
-    blocks = table.label % IMAGE_BLOCKS
-    left_out = np.array([statistic(table[blocks != block]) for block in blocks.unique()])
-    return Estimate(float(statistic(table)), (left_out[np.isfinite(left_out)],), len(table))
+def figures_of(figures: dict[str, Figure]) -> Figures:
+    values = {name: figure.value for name, figure in figures.items()}
+    return values | {"intervals": {name: list(figure.interval or ()) for name, figure in figures.items()}}
 
 
-def figures_of(estimates: dict[str, Estimate]) -> Figures:
-    values = {name: estimate.value for name, estimate in estimates.items()}
-    return values | {"intervals": {name: list(estimate.interval()) for name, estimate in estimates.items()}}
+def shares_of(outcomes: pd.DataFrame, units: pd.Series) -> dict[str, Figure]:
+    columns = {"accuracy": outcomes.right, "accepted": outcomes.accepted, "recognised": outcomes.recognised}
+    return {name: share_of_pictures(column, units) for name, column in columns.items()}
 
 
-def auroc(table: pd.DataFrame) -> float:
-    hidden, count = int(table.hidden.sum()), len(table)
-    if not 0 < hidden < count:
-        return float("nan")
-    return float((rankdata(table.novel)[table.hidden].sum() - hidden * (hidden + 1) / 2) / (hidden * (count - hidden)))
+def caught_of(table: pd.DataFrame, limit: float, new_classes: int, further: float = 0.0) -> Figure:
+    """Each hidden `node` counts alike, however many pictures it has: a new class may be like any of them."""
+    hidden = table[table.hidden]
+    return mean_over_classes(
+        (hidden.comparable > limit).groupby(hidden.node).mean(), new_classes, _CAUGHT_VARIANCE, further
+    )
+
+
+def auroc_of(table: pd.DataFrame, new_classes: int) -> Figure:
+    """The mean of the hidden nodes' AUROCs."""
+    known, hidden = table[~table.hidden], table[table.hidden]
+    by_node = pd.Series(_share_below(hidden.novel, known.novel)).groupby(hidden.node.to_numpy()).mean()
+    further = variance_of_mean(_share_below(known.novel, hidden.novel), known.object)
+    return mean_over_classes(by_node, new_classes, _AUROC_VARIANCE, further)
+
+
+def _share_below(scores: pd.Series, others: pd.Series) -> NDArray[np.float64]:
+    ordered = np.sort(others)
+    return (ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")) / (2 * len(ordered))
 
 
 @dataclass(frozen=True)
@@ -70,7 +86,7 @@ class TrialReader:
 
     known: FitData
     settings: DetectorSettings
-    size_effect: float = 0.0
+    size_offsets: torch.Tensor | None = None
     rejected_as_irrelevant: float = 0.0
     """The share of known images that only the test for irrelevant pictures rejects."""
 
@@ -79,7 +95,9 @@ class TrialReader:
         ordinary, hidden = trial
         comparable = [ordinary.novel, hidden.novel]
         if self.settings.by_class and len(ordinary):
-            adjusted, others = (without_size_effect(part, self.size_effect) for part in trial)
+            adjusted, others = (
+                trial if self.size_offsets is None else (less_offsets(p, self.size_offsets) for p in trial)
+            )
             objects, classes = self.known.objects[ordinary.rows], len(self.known.classes)
             scores, offsets = comparable_by_class(adjusted, objects, classes, self.settings.accept)
             comparable = [scores, others.novel - offsets[others.nearest]]
@@ -87,6 +105,8 @@ class TrialReader:
         columns = {
             "row": rows,
             "label": self.known.labels[rows],
+            "node": self.known.labels[rows],
+            "object": self.known.objects[rows],
             "nearest": torch.cat([ordinary.nearest, hidden.nearest]),
             "novel": torch.cat([ordinary.novel, hidden.novel]),
             "comparable": torch.cat(comparable),
@@ -98,21 +118,25 @@ class TrialReader:
         share = min(0.9999, round((accept or self.settings.accept) + self.rejected_as_irrelevant, 6))
         return float(novel_limit(torch.tensor(table.comparable[~table.hidden].to_numpy()), share))
 
-    def caught(self, table: pd.DataFrame, accept: float | None = None) -> float:
-        if table.hidden.nunique() < 2:
-            return float("nan")
-        return float((table.comparable[table.hidden] > self.limit(table, accept)).mean())
-
-    def figures(self, table: pd.DataFrame, judges: Sequence[int]) -> Figures:
-        """Of the hidden classes that may judge. The others get only their own row."""
+    def figures(self, table: pd.DataFrame, judges: Sequence[int], new_classes: int | None = None) -> Figures:
+        """Compute the catch and the AUROC on the classes in `judges`. The others get only their own row."""
         judging = table[~table.hidden | table.label.isin(judges)]
         if judging.hidden.nunique() < 2:
             return {}
-        hidden = table[table.hidden]
-        by_class = (hidden.comparable > self.limit(table)).groupby(hidden.label).mean()
-        return figures_of({"caught": over_classes(self.caught, judging), "auroc": over_classes(auroc, judging)}) | {
+        count, accept = new_classes or new_class_count(len(self.known.classes)), self.settings.accept
+        known, hidden, limit = table[~table.hidden], table[table.hidden], self.limit(table)
+
+        def caught_at(share: float) -> float:
+            return caught_of(judging, self.limit(table, min(0.9999, max(0.01, share))), count).value
+
+        error = variance_of_mean(known.comparable > limit, known.object) ** 0.5
+        from_threshold = ((caught_at(accept - 2 * error) - caught_at(accept + 2 * error)) / 4) ** 2
+        by_class = (hidden.comparable > limit).groupby(hidden.label).mean()
+        figures = {"caught": caught_of(judging, limit, count, from_threshold), "auroc": auroc_of(judging, count)}
+        return figures_of(figures) | {
             "hidden_classes": int(judging.label[judging.hidden].nunique()),
-            "curve": [[accept, self.caught(judging, accept)] for accept in _CURVE],
+            "new_classes": count,
+            "curve": [[share, caught_at(share)] for share in _CURVE],
             "caught_by_class": {path_of(self.known.classes[label]): share for label, share in by_class.items()},
         }
 
@@ -125,8 +149,11 @@ def hidden_figures(reader: TrialReader, examples: Examples) -> Figures:
     figures = reader.figures(reader.table(hide_in_turn(known, score, known.classes)), judges)
     branches = []
     for depth in range(1, len(known.classes[0])):
-        nodes = nodes_with_siblings(known, depth)
-        if nodes and (found := reader.figures(reader.table(hide_in_turn(known, score, nodes)), judges)):
+        if not (nodes := nodes_with_siblings(known, depth)):
+            continue
+        table = reader.table(hide_in_turn(known, score, nodes))
+        table["node"] = node_numbers(known.classes)[:, depth - 1].numpy()[table.label]
+        if found := reader.figures(table, judges, new_class_count(len(nodes))):
             branches.append(
                 {"level": known.levels[depth - 1]} | {k: found[k] for k in ("caught", "auroc", "intervals")}
             )
@@ -138,6 +165,7 @@ def estimate_of(known: FitData, examples: Examples, outcomes: pd.DataFrame, hidd
     return known_figures(outcomes, hidden, accept) | {
         "pictures": len(examples),
         "objects": int(known.objects.max()) + 1,
+        "grouped": known.grouped,
         "classes": class_rows(known, outcomes, hidden.get("caught_by_class", {})),
         "doubtful": _doubtful(known, examples),
     }
@@ -145,13 +173,7 @@ def estimate_of(known: FitData, examples: Examples, outcomes: pd.DataFrame, hidd
 
 def known_figures(outcomes: pd.DataFrame, hidden: Figures, accept: float) -> Figures:
     """With those of the `hidden` classes. Where none could be hidden, `caught` and `auroc` are None."""
-    figures = figures_of(
-        {
-            "accuracy": over_classes(lambda table: table.right.mean(), outcomes),
-            "accepted": over_classes(lambda table: table.accepted.mean(), outcomes),
-            "recognised": over_classes(lambda table: table.recognised.mean(), outcomes),
-        }
-    )
+    figures = figures_of(shares_of(outcomes, outcomes.object))
     return {
         "version": VERSION,
         **{name: figures.get(name, hidden.get(name)) for name in (*FIGURES, "recognised")},
@@ -159,6 +181,7 @@ def known_figures(outcomes: pd.DataFrame, hidden: Figures, accept: float) -> Fig
         "accept": accept,
         "judged": len(outcomes),
         "hidden_classes": hidden.get("hidden_classes", 0),
+        "new_classes": hidden.get("new_classes", 0),
         "branches": hidden.get("branches", []),
         "curve": hidden.get("curve", []),
     }
@@ -201,5 +224,5 @@ def _doubtful(known: FitData, examples: Examples) -> list[Figures]:
             "rival": path_of(known.classes[found.rival]),
             "doubt": found.doubt,
         }
-        for found in doubts[doubts.doubt > _DOUBT].nlargest(_DOUBTFUL, "doubt").itertuples()
+        for found in doubts[doubts.doubt > _DOUBT].sort_values("doubt", ascending=False).itertuples()
     ]

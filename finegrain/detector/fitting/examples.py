@@ -1,9 +1,11 @@
 """The features that a detector was fitted on. With them it can learn more or forget, and needs no old picture."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,9 @@ from finegrain.splits.labelled import UNIT
 IRRELEVANT: Lineage = ()
 """The lineage of an example that belongs to no class."""
 CHOOSER, BLANK = "chooser", "blank"
-_TEXTS = ("id", "hash", "group", "role")
+ADDED, PICKED = "added", "picked"
+_FOLDERS_KEPT = 3
+_TEXTS = ("id", "hash", "group", "role", "taken", "added")
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,8 @@ class Examples:
     """One row for each, with its `lineage` and texts that are empty where they are not known.
 
     Those are its `id`, content `hash` and `group`; any units; and its `role`, which is `chooser` if its class was
-    hidden to choose the backbone, and `blank` for a picture of nothing that finegrain has made.
+    hidden to choose the backbone, and `blank` for a picture of nothing that finegrain has made. `taken` is its time,
+    as ISO text. `added` is `added` if its label came through `add`, or `picked` if its verdict had selected it too.
     """
 
     @staticmethod
@@ -62,6 +67,10 @@ class Examples:
     def irrelevant(self) -> "Examples":
         return self.without((self.labels >= 0).numpy())
 
+    @cached_property
+    def added(self) -> "Examples":
+        return self.without(self.texts("added") == "")
+
     def texts(self, column: str) -> NDArray[np.object_]:
         return self.table[column].to_numpy(object)
 
@@ -85,6 +94,17 @@ class Examples:
         table = pd.concat([self.table, more.table], ignore_index=True).fillna("")
         return Examples(torch.cat([self.features, more.features]), table)
 
+    def without_private_paths(self) -> "Examples":
+        """Cut absolute paths, which tell of the user's computer, to the part below their common folder."""
+        ids, groups = self.table.id, self.table.group
+        if not (is_absolute := ids.map(_is_absolute)).any() and not groups.map(_is_absolute).any():
+            return self
+        names = ids.mask(is_absolute, pd.Series(below_common_folder(ids[is_absolute].tolist()), ids.index[is_absolute]))
+        # A group keeps its identity, so that pictures that are added later can join it.
+        frames, is_frame = names.str.partition("#")[0], groups == ids.str.partition("#")[0]
+        groups = groups.map(lambda group: digest(group) if _is_absolute(group) else group).mask(is_frame, frames)
+        return replace(self, table=self.table.assign(id=names, group=groups))
+
     def digest(self) -> str:
         return digest(tensors_digest(self.tensors()), self.classes)
 
@@ -98,6 +118,17 @@ class Examples:
         texts = {name: json.loads(packed.numpy().tobytes()) for name, packed in under("texts", tensors).items()}
         lineages = [IRRELEVANT if label < 0 else classes[label] for label in tensors["labels"].tolist()]
         return Examples.of(tensors["features"], lineages, **texts)
+
+
+def _is_absolute(name: str) -> bool:
+    return PureWindowsPath(name).anchor != "" and name[:3].replace("\\", "/").count("/") > 0
+
+
+def below_common_folder(paths: Sequence[str]) -> list[str]:
+    parts = [PureWindowsPath(path).parts for path in paths]
+    shared = len(os.path.commonprefix([own[:-1] for own in parts]))
+    # Paths that share nothing but the root would still show all their folders.
+    return ["/".join(own[max(1, shared, len(own) - _FOLDERS_KEPT - 1) :]) for own in parts]
 
 
 def row_hashes(features: Tensor) -> list[str]:

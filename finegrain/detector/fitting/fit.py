@@ -10,10 +10,10 @@ import torch
 
 from finegrain.compute.devices import seeded
 from finegrain.detector.embedder import Embedder
-from finegrain.detector.fitting.copies import object_numbers
 from finegrain.detector.fitting.estimate import TrialReader, estimate_of, hidden_figures, known_outcomes
-from finegrain.detector.fitting.examples import Examples
+from finegrain.detector.fitting.examples import PICKED, Examples
 from finegrain.detector.fitting.irrelevant import fit_irrelevant
+from finegrain.detector.fitting.objects import find_objects
 from finegrain.detector.fitting.rule import CalibrationImages, FittedScores, fit_rule
 from finegrain.detector.fitting.units import with_units
 from finegrain.detector.info import DetectorInfo
@@ -46,7 +46,7 @@ def fit_detector(
 
     A trained `run` keeps its own head, and brings scores that were fitted with its images.
     """
-    settings, irrelevant = info.settings, None
+    settings, irrelevant, examples = info.settings, None, examples and examples.without_private_paths()
     if run is None:
         assert examples
         known = fit_data(embedder, examples, info)
@@ -79,13 +79,14 @@ def fit_data(embedder: Embedder, examples: Examples, info: DetectorInfo) -> FitD
     known = FitData.of(
         examples.features, examples.labels, examples.classes, text_tower=partial(TextTower.of, trunk), **options
     )
-    objects = object_numbers(known, examples.texts("group"), examples.texts("hash"))
+    objects, grouped = find_objects(known, examples.table)
     is_learnt = None
     if embedder.learnt_from:
         is_learnt = torch.isin(objects, objects[examples.table.hash.isin(embedder.learnt_from).tolist()])
-    grouped = replace(known, groups=objects, is_learnt=is_learnt)
-    vars(grouped)["moments"] = known.moments
-    return grouped
+    is_picked = torch.tensor(examples.texts("added") == PICKED)
+    whole = replace(known, groups=objects, grouped=grouped, is_learnt=is_learnt, is_picked=is_picked)
+    vars(whole)["moments"] = known.moments
+    return whole
 
 
 def _has_discriminant_head(known: FitData) -> bool:
@@ -114,7 +115,7 @@ def _estimate(
 ) -> dict[str, Any]:
     settings = info.settings
     is_usual = images.comparable <= images.comparable.quantile(settings.accept)
-    reader = TrialReader(known, settings, images.size_effect, float((images.is_irrelevant & is_usual).double().mean()))
+    reader = TrialReader(known, settings, images.size_offsets, float((images.is_irrelevant & is_usual).double().mean()))
     if known.is_learnt is None:
         estimate = estimate_of(known, examples, outcomes, hidden_figures(reader, examples), settings.accept)
         return with_units(estimate, reader, examples.units)

@@ -112,7 +112,7 @@ def _info(pictures: LabelledPictures, options: FitOptions) -> DetectorInfo:
 def _examples(trunk: Backbone, pictures: LabelledPictures, choosers: Sequence[Lineage]) -> Examples:
     table = pictures.table
     features = frozen_features(trunk, table, pictures.sources, table.lineage.map(bool).tolist())
-    texts = {name: table[name] for name in table if name in ("id", "group") or name.startswith(UNIT)}
+    texts = {name: table[name] for name in table if name in ("id", "group", "taken") or name.startswith(UNIT)}
     roles = np.select([table.origin == BLANK, table.lineage.isin(choosers)], [BLANK, CHOOSER], "")
     return Examples.of(features, table.lineage, hash=image_keys(table, pictures.sources), role=roles.tolist(), **texts)
 

@@ -3,17 +3,18 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from finegrain.config.lineage import Lineage, shared_depth
-from finegrain.detector.fitting.out_of_fold import CALIBRATION_IMAGES, Judged, judge
+from finegrain.detector.fitting.out_of_fold import CALIBRATION_IMAGES, Judged, judge_for_whole_fit
 from finegrain.scores.base import Score
 from finegrain.scores.fit_data import FOLDS, FitData
 
-_HIDDEN_NODES = 50
+_HIDDEN_NODES, _FOLDS_MET = 50, 3
 _STAND_INS = 2000
 """About this many nodes and images of each depth are enough."""
 
@@ -52,15 +53,23 @@ def stand_ins(known: FitData, depth: int) -> Iterator[tuple[FitData, Tensor]]:
 
 
 def hide_in_turn(known: FitData, score: Score, nodes: Sequence[Lineage], folds: int = FOLDS) -> Trial:
-    """Each turn leaves out some of the nodes and one fold of the other images, and scores both."""
+    """Leave out some of the nodes and one fold of the other images in each turn, and score both.
+
+    A hidden image counts only if its object is left out too: a patient that the fit knows makes it look known. Where
+    objects hold several classes that leaves few, so each node meets several folds.
+    """
     wanted, known_parts, hidden_parts = known.sample(CALIBRATION_IMAGES), [], []
-    for turn, is_hidden in enumerate(turns_of(known, nodes, folds)):
-        is_in_fold = (known.folds % folds == turn) & known.fresh
+    shifts = min(folds, _FOLDS_MET) if known.object_counts.sum() > 1.5 * len(known.objects.unique()) else 1
+    used = (known.folds[known.fresh] % folds).unique()
+    for shift, (turn, is_hidden) in product(range(shifts), enumerate(turns_of(known, nodes, folds))):
+        fold = turn if shifts == 1 else used[(turn + shift * max(1, len(used) // shifts)) % len(used)]
+        is_in_fold = (known.folds % folds == fold) & known.fresh
         rest = known.without(is_hidden | is_in_fold)
         if rest.object_counts.count_nonzero() < 2:
             continue
         is_known = is_in_fold & (rest.object_counts[known.labels] > 0)
-        judged = judge(score, rest, ((is_known | is_hidden) & wanted).nonzero()[:, 0])
+        is_unseen = is_hidden & ~torch.isin(known.objects, known.objects[rest.kept])
+        judged = judge_for_whole_fit(score, rest, ((is_known | is_unseen) & wanted).nonzero()[:, 0])
         known_parts.append(judged[~is_hidden[judged.rows]])
         hidden_parts.append(judged[is_hidden[judged.rows]])
     return Trial(Judged.join(known_parts), Judged.join(hidden_parts))
@@ -81,5 +90,9 @@ def hide_together(known: FitData, score: Score, is_hidden: Tensor) -> Trial:
     """
     hidden_rows = (is_hidden & known.sample(CALIBRATION_IMAGES)).nonzero()[:, 0]
     folds = known.without(is_hidden).in_folds(limit=CALIBRATION_IMAGES)
-    judged = Judged.join(judge(score, rest, torch.cat([rows, hidden_rows])) for rest, rows in folds)
+
+    def unseen(rest: FitData) -> Tensor:
+        return hidden_rows[~torch.isin(known.objects[hidden_rows], known.objects[rest.kept])]
+
+    judged = Judged.join(judge_for_whole_fit(score, rest, torch.cat([rows, unseen(rest)])) for rest, rows in folds)
     return Trial(judged[~is_hidden[judged.rows]], judged[is_hidden[judged.rows]])

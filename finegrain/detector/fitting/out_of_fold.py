@@ -9,16 +9,18 @@ import torch
 from torch import Tensor
 
 from finegrain.compute.large_tensors import chunks, joined
+from finegrain.detector.fitting.small_classes import as_for_whole_fit
 from finegrain.models.outputs import Outputs
 from finegrain.runtime.errors import InputError
 from finegrain.scores.base import Score, head_logits
 from finegrain.scores.discriminant_head import discriminant_head, head_temperature
 from finegrain.scores.fit_data import FOLDS, FitData
 from finegrain.scores.fitted import Fitted
+from finegrain.scores.gaussian import within_whitening
 
 CALIBRATION_IMAGES = 10_000
 """Beyond so many, a threshold gets no steadier, and a sample of the training images sets it."""
-_SMALL_CLASS = 30
+_FEWEST_FOR_TREND = 20
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,15 @@ class Judged:
     """Their positions among the examples."""
     novel: Tensor
     nearest: Tensor
-    nearest_size: Tensor
-    """How many objects of the nearest class the fit had."""
+    size_drop: Tensor
+    """How much the score fell when it was corrected for the objects of its class that the fit lacked."""
+    size_step: Tensor
+    """1 / m - 1 / n, if the fit had m of the n objects of the image's class, and that is the nearest. Otherwise 0."""
+
+    @staticmethod
+    def of(rows: Tensor, novel: Tensor, nearest: Tensor) -> "Judged":
+        """For scores that need no correction."""
+        return Judged(rows, novel, nearest, torch.zeros_like(novel), torch.zeros_like(novel))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -41,7 +50,7 @@ class Judged:
     @staticmethod
     def join(parts: Iterable["Judged"]) -> "Judged":
         no_numbers = torch.zeros(0, dtype=torch.long)
-        every = [Judged(no_numbers, no_numbers.double(), no_numbers, no_numbers), *parts]
+        every = [Judged.of(no_numbers, no_numbers.double(), no_numbers), *parts]
         return Judged(*(torch.cat([getattr(part, field.name) for part in every]) for field in fields(Judged)))
 
 
@@ -68,15 +77,28 @@ def refit(score: Score, rest: FitData, rows: Tensor) -> tuple[Fitted, Outputs]:
     """The score of this part of the data, and its outputs at some positions. One that reads logits gets a new head."""
     if refusal_of_folds(score, has_discriminant_head=False) is None:
         return Fitted(score, score.fit(rest)), Outputs(features=rest.outputs.features[rows])
-    whole = rest
-    while whole.parent:
-        whole = whole.parent[0]
-    rest = rest.with_head(discriminant_head(rest, head_temperature(whole)))
+    rest = rest.with_head(discriminant_head(rest, head_temperature(rest.whole)))
     return Fitted(score, score.fit(rest)), rest.outputs.rows(rows)
 
 
 def judge(score: Score, rest: FitData, rows: Tensor) -> Judged:
     return _judged(*refit(score, rest, rows), rest, rows)
+
+
+def judge_for_whole_fit(score: Score, rest: FitData, rows: Tensor) -> Judged:
+    """Score held-out images as new ones will be scored, by a fit that has all the objects of their classes."""
+    fitted, outputs = refit(score, rest, rows)
+    return corrected_scores(fitted, outputs, rest.labels[rows], rest.objects[rows], rest, rows)
+
+
+def corrected_scores(
+    fitted: Fitted, outputs: Outputs, labels: Tensor, objects: Tensor, rest: FitData, rows: Tensor
+) -> Judged:
+    counts = rest.whole.object_counts
+    moved = as_for_whole_fit(outputs.features, labels, objects, rest, counts)
+    judged = _judged(fitted, Outputs(head=outputs.head, features=moved), rest, rows)
+    step = torch.where(judged.nearest == labels, 1 / rest.object_counts[labels].double() - 1 / counts[labels], 0)
+    return replace(judged, size_drop=fitted(outputs) - judged.novel, size_step=step)
 
 
 def judge_in_folds(score: Score, known: FitData, folds: int, limit: int | None = None) -> Judged:
@@ -85,16 +107,22 @@ def judge_in_folds(score: Score, known: FitData, folds: int, limit: int | None =
 
 def _judged(fitted: Fitted, outputs: Outputs, rest: FitData, rows: Tensor) -> Judged:
     parts = Outputs(head=discriminant_head(rest), features=outputs.features).parts()
-    nearest = torch.cat([part.logits.argmax(dim=1) for part in parts])
-    return Judged(rows, fitted(outputs), nearest, rest.object_counts[nearest])
+    return Judged.of(rows, fitted(outputs), torch.cat([part.logits.argmax(dim=1) for part in parts]))
 
 
-def held_out_folds(known: FitData, novel: Score, foreign: Score) -> list[HeldOut]:
-    parts = []
+def held_out_folds(known: FitData, novel: Score, foreign: Score, corrects: bool = True) -> list[HeldOut]:
+    """Score each fold of the images with fits on the other folds. If it `corrects`, as the whole fit would score."""
+    parts, all_judged = [], None
+    if len(known.labels) <= CALIBRATION_IMAGES:
+        all_judged = _extrapolated(novel, known) if corrects else judge_in_folds(novel, known, 2 * FOLDS)
     for rest, rows in known.in_folds(limit=CALIBRATION_IMAGES):
         fitted, outputs = refit(novel, rest, rows)
-        is_small = len(known.labels) <= CALIBRATION_IMAGES
-        judged = _by_half_folds(novel, known, rows) if is_small else _judged(fitted, outputs, rest, rows)
+        if all_judged is not None:
+            judged = all_judged[torch.isin(all_judged.rows, rows)]
+            judged = judged[judged.rows.argsort()]
+            outputs, rows = outputs.rows(torch.isin(rows, judged.rows)), judged.rows
+        else:
+            judged = (judge_for_whole_fit if corrects else judge)(novel, rest, rows)
         distances = Fitted(foreign, foreign.fit(rest))(outputs)
         parts.append(HeldOut(fitted, outputs, known.labels[rows], known.objects[rows], judged, distances))
     if not parts:
@@ -102,39 +130,60 @@ def held_out_folds(known: FitData, novel: Score, foreign: Score) -> list[HeldOut
     return parts
 
 
-def _by_half_folds(score: Score, known: FitData, rows: Tensor) -> Judged:
-    """A fit that lacks a tenth of few images scores fresh ones higher than the whole fit will, and lets more pass."""
-    halves = known.folds[rows]
-    judged = Judged.join(judge(score, known.without(known.folds == h), rows[halves == h]) for h in halves.unique())
-    return judged[judged.rows.argsort()]
+def _extrapolated(score: Score, known: FitData) -> Judged:
+    """Score every image out of fold, and remove the rise that comes from the fold's poorer covariance.
 
-
-def size_effect(score: Score, known: FitData, judged: Judged) -> float:
-    """The b for which a class of n objects scores b / n higher than it would with very many, as its mean is off.
-
-    It shows in how much an image's score rises when the fit loses one more object of its class.
+    Leaving out two half-folds in place of one shows how the scores grow with the stretch of the whitening. Their mean
+    and spread are carried back along that line, to the stretch of the whole fit.
     """
-    is_small = (judged.nearest == known.labels[judged.rows]) & (judged.nearest_size < _SMALL_CLASS)
-    products = squares = 0.0
-    for pair in range(FOLDS):  # Half-folds that follow each other hold different objects of one class.
-        is_left_out = known.folds // 2 == pair
-        before = judged[is_small & is_left_out[judged.rows]]
-        if len(before) and (rest := known.without(is_left_out)).object_counts.count_nonzero() > 1:
-            after = judge(score, rest, before.rows)
-            step = torch.where(after.nearest == before.nearest, 1 / after.nearest_size - 1 / before.nearest_size, 0)
-            products += float((step * (after.novel - before.novel)).sum())
-            squares += float(step.square().sum())
-    return max(0.0, products / squares) if squares else 0.0
+    halves = known.folds[known.fresh].unique()
+    pairs = -(-len(halves) // 2)
+    (one, stretch), (two, more_stretch) = (
+        _judged_without(score, known, folds) for folds in (halves.split(1), [halves[n::pairs] for n in range(pairs)])
+    )
+    before = one.novel[is_in_both := torch.isin(one.rows, two.rows)]
+    if len(two) < _FEWEST_FOR_TREND or not before.std() > 0 or not two.novel.std() > 0:
+        return one
+    back = (stretch[is_in_both].mean() - _stretch(known)) / (more_stretch.mean() - stretch[is_in_both].mean())
+    back, centre = back.nan_to_num(0).clamp(0, 1), one.novel.mean()
+    spread, shift = (before.std() / two.novel.std()) ** back, back * (before.mean() - two.novel.mean())
+    return replace(one, novel=(one.novel - centre) * spread + centre + shift)
 
 
-def without_size_effect(judged: Judged, effect: float) -> Judged:
-    return replace(judged, novel=judged.novel - effect / judged.nearest_size.double())
+def _judged_without(score: Score, known: FitData, folds: Iterable[Tensor]) -> tuple[Judged, Tensor]:
+    """Leave out each set of half-folds in turn. Returns the images in order, and the stretch of the fit of each."""
+    parts, stretches = [], torch.zeros(len(known.labels), dtype=torch.float64)
+    for is_left_out in (torch.isin(known.folds, halves) for halves in folds):
+        rest = known.without(is_left_out)
+        rows = (is_left_out & known.fresh & (rest.object_counts[known.labels] > 0)).nonzero()[:, 0]
+        if len(rows) and rest.object_counts.count_nonzero() > 1:
+            parts.append(judge_for_whole_fit(score, rest, rows))
+            stretches[rows] = _stretch(rest)
+    judged = Judged.join(parts)
+    judged = judged[judged.rows.argsort()]
+    return judged, stretches[judged.rows]
+
+
+def _stretch(part: FitData) -> float:
+    """Measure how far this part's whitening sets the class means apart. With fewer images, it stretches more."""
+    whitening = within_whitening(part.moments, part.is_balanced, part.shrinkage)
+    return float((part.whole.moments.class_means @ whitening).square().sum())
+
+
+def size_offsets(known: FitData, judged: Judged) -> Tensor:
+    """Estimate how much higher each class's images score because its mean comes from few objects: b / n for n."""
+    squares = judged.size_step.square().sum().clamp_min(1e-30)
+    return ((judged.size_step * judged.size_drop).sum() / squares).clamp_min(0) / known.object_counts.clamp_min(1)
+
+
+def less_offsets(judged: Judged, offsets: Tensor) -> Judged:
+    return replace(judged, novel=judged.novel - offsets[judged.nearest])
 
 
 def label_doubts(known: FitData) -> dict[str, Tensor]:
     """For each training image that can be judged: its `row`, its likeliest `rival` class, and the log-odds `doubt`."""
     temperature, parts = head_temperature(known), []
-    for rest, rows in known.in_folds():
+    for rest, rows in known.with_picked(None).in_folds():
         head = discriminant_head(rest, temperature)
         for some in (rows[part] for part in chunks(len(rows), len(known.classes))):
             logits, labels = head_logits(known.outputs.features[some].double(), head), known.labels[some].unsqueeze(1)

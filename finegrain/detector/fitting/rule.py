@@ -19,13 +19,13 @@ from finegrain.detector.fitting.out_of_fold import (
     Judged,
     held_out_folds,
     judge,
-    size_effect,
-    without_size_effect,
+    less_offsets,
+    size_offsets,
 )
 from finegrain.detector.rule.ancestors import Ancestors, PathAncestors
 from finegrain.detector.rule.calibration import Calibration
 from finegrain.detector.rule.rule import Rule
-from finegrain.detector.rule.thresholds import Threshold, novel_limit
+from finegrain.detector.rule.thresholds import Threshold, novel_limit, rejections_allowed
 from finegrain.detector.settings import DetectorSettings
 from finegrain.scores.base import ModelScore, Score
 from finegrain.scores.fit_data import FitData
@@ -43,6 +43,8 @@ class FittedScores(NamedTuple):
     names: Fitted | None = None
     validation: HeldOut | None = None
     """For features that have learnt from all the labels. Otherwise each fold plays fresh images."""
+    is_cautious: bool = False
+    """For a run that was evaluated with thresholds that err towards accepting. It keeps its verdicts."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class CalibrationImages:
     """The novel scores on the threshold's scale."""
     foreign: Tensor
     is_irrelevant: Tensor
-    size_effect: float
+    size_offsets: Tensor | None
     class_offsets: Tensor | None
 
 
@@ -63,27 +65,28 @@ def calibration_images(
     known: FitData, parts: Sequence[HeldOut], settings: DetectorSettings, irrelevant: IrrelevantFit | None
 ) -> CalibrationImages:
     judged, objects = Judged.join(part.judged for part in parts), torch.cat([part.groups for part in parts])
-    comparable, effect, offsets = judged.novel, 0.0, None
+    comparable, by_size, offsets = judged.novel, None, None
     if settings.by_class:
-        effect = size_effect(settings.novel, known, judged) if settings.uses_folds else 0.0
-        adjusted = without_size_effect(judged, effect)
+        by_size = size_offsets(known, judged)
+        adjusted = less_offsets(judged, by_size)
         comparable, offsets = comparable_by_class(adjusted, objects, len(known.classes), settings.accept)
-        offsets = offsets + effect / known.object_counts.double().clamp_min(1)
+        offsets = offsets + by_size
     is_irrelevant = irrelevant.is_mistaken[judged.rows] if irrelevant else torch.zeros(len(judged), dtype=torch.bool)
     foreign = torch.cat([part.foreign for part in parts])
-    return CalibrationImages(judged, objects, comparable, foreign, is_irrelevant, effect, offsets)
+    return CalibrationImages(judged, objects, comparable, foreign, is_irrelevant, by_size, offsets)
 
 
 def fit_rule(
     scores: FittedScores, settings: DetectorSettings, irrelevant: IrrelevantFit | None = None
 ) -> tuple[Rule, CalibrationImages]:
-    known, novel, foreign, names, validation = scores
-    parts = [validation] if validation else held_out_folds(known, novel.score, foreign.score)
+    known, novel, foreign, names, validation, is_cautious = scores
+    parts = [validation] if validation else held_out_folds(known, novel.score, foreign.score, not is_cautious)
     images = calibration_images(known, parts, settings, irrelevant)
     runs_model = isinstance(novel.score, ModelScore)
+    foreign_threshold = _foreign_threshold(known, foreign.score, images.foreign)
     calibration = Calibration(
-        novel_threshold(images.comparable, images.objects, settings.accept, images.is_irrelevant),
-        _foreign_threshold(known, foreign.score, images.foreign),
+        novel_threshold(images, settings.accept, foreign_threshold, is_cautious),
+        foreign_threshold,
         None if runs_model else calibrate_groups(parts, known.spread_scale, images.class_offsets),
         images.class_offsets,
     )
@@ -96,10 +99,19 @@ def fit_rule(
     return Rule(known.classes, novel, foreign, calibration, ancestors, state, names), images
 
 
-def novel_threshold(scores: Tensor, objects: Tensor, accept: float, is_irrelevant: Tensor) -> Threshold:
-    firsts = np.unique(objects.numpy(), return_index=True)[1]
-    independent = scores[firsts] if len(firsts) < len(objects) else None
-    return Threshold(novel_limit(scores, accept, is_irrelevant), scores.sort().values, independent)
+def novel_threshold(
+    images: CalibrationImages, accept: float, foreign: Threshold, is_cautious: bool = False
+) -> Threshold:
+    """Set the novel test's limit so that both tests together accept the share `accept`."""
+    scores, reserved = images.comparable, 0.0
+    if is_cautious:
+        reserved = 1 + (len(scores) + 1) * (1 - accept) - rejections_allowed(len(scores), accept)
+    elif foreign.limit <= images.foreign.max():  # It then rejects one image in n + 1, which may be a novel one too.
+        is_far = images.foreign >= images.foreign.quantile(accept)
+        reserved = float((scores[is_far] < scores.quantile(accept)).double().mean())
+    firsts = np.unique(images.objects.numpy(), return_index=True)[1]
+    independent = scores[firsts] if len(firsts) < len(scores) else None
+    return Threshold(novel_limit(scores, accept, images.is_irrelevant, reserved), scores.sort().values, independent)
 
 
 def _foreign_threshold(known: FitData, score: Score, scores: Tensor) -> Threshold:

@@ -7,13 +7,24 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from finegrain.detector.fitting.estimate import FIGURES, Figures, TrialReader, auroc, figures_of, over_classes
+from finegrain.detector.fitting.estimate import (
+    FIGURES,
+    Figures,
+    TrialReader,
+    auroc_of,
+    caught_of,
+    figures_of,
+    shares_of,
+)
 from finegrain.detector.fitting.hidden_classes import Trial, turns_of
 from finegrain.detector.fitting.out_of_fold import CALIBRATION_IMAGES, Judged, judge
+from finegrain.measures.intervals import IMAGE_BLOCKS, Estimate
+from finegrain.measures.ranges import Figure, new_class_count
 from finegrain.scores.fit_data import FOLDS
 
 _ENOUGH = 30
 _CLEARLY = 0.03
+_UNITS_FOR_RANGE = 4
 
 
 def with_units(estimate: Figures, reader: TrialReader, units: Mapping[str, NDArray[np.object_]]) -> Figures:
@@ -39,20 +50,30 @@ def _across(reader: TrialReader, values: NDArray[np.object_]) -> Figures:
     table["right"] = table.label == table.nearest
     table["recognised"] = table.right & table.accepted
     away = table[table.elsewhere]
-    estimates = {
-        "accuracy": over_classes(lambda part: part.right.mean(), away),
-        "accepted": over_classes(lambda part: part.accepted.mean(), away),
-        "recognised": over_classes(lambda part: part.recognised.mean(), away),
-    }
+    estimates = shares_of(away, pd.Series(numbers[away.row]))
     with_hidden = _table(reader, folds, hides=True).query("elsewhere")
     if with_hidden.hidden.nunique() == 2:
-        estimates["caught"] = over_classes(lambda part: 1 - part.accepted[part.hidden].mean(), with_hidden)
-        estimates["auroc"] = over_classes(auroc, with_hidden)
+        count = new_class_count(len(reader.known.classes))
+        estimates["caught"] = caught_of(with_hidden, float(with_hidden.limit.iloc[0]), count)
+        estimates["auroc"] = auroc_of(with_hidden, count)
+    if len(names) < _UNITS_FOR_RANGE:
+        estimates = {name: Figure(figure.value) for name, figure in estimates.items()}
     shared = table[table.label.isin(away.label)]
-    loss = over_classes(lambda p: p.recognised[~p.elsewhere].mean() - p.recognised[p.elsewhere].mean(), shared)
+    loss = _loss_elsewhere(shared)
     noise = np.sqrt(sum(part.var() / len(part) for _, part in shared.recognised.groupby(shared.elsewhere)))
     is_lower = loss.value > max(_CLEARLY, 2 * noise) and (loss.p_value() < 0.1 or loss.value > 4 * noise)
     return figures_of(estimates) | {"units": len(names), "is_clearly_lower": bool(is_lower)}
+
+
+def _loss_elsewhere(table: pd.DataFrame) -> Estimate:
+    """How many fewer are recognised in another unit, with the jackknife over classes."""
+
+    def loss(part: pd.DataFrame) -> float:
+        return part.recognised[~part.elsewhere].mean() - part.recognised[part.elsewhere].mean()
+
+    blocks = table.label % IMAGE_BLOCKS
+    left_out = np.array([loss(table[blocks != block]) for block in blocks.unique()])
+    return Estimate(float(loss(table)), (left_out[np.isfinite(left_out)],), len(table))
 
 
 def _table(reader: TrialReader, folds: torch.Tensor, hides: bool) -> pd.DataFrame:
@@ -75,6 +96,6 @@ def _table(reader: TrialReader, folds: torch.Tensor, hides: bool) -> pd.DataFram
             away.append(judged[is_away[judged.rows]])
             is_hidden_away += is_hidden[away[-1].rows].tolist()
     table = reader.table(Trial(Judged.join(usual), Judged.join(away)))
-    accepted = table.comparable <= reader.limit(table) if (~table.hidden).any() else False
+    limit = reader.limit(table) if (~table.hidden).any() else -np.inf
     is_hidden_row = np.array([False] * int((~table.hidden).sum()) + is_hidden_away, dtype=bool)
-    return table.assign(accepted=accepted, elsewhere=table.hidden, hidden=is_hidden_row)
+    return table.assign(accepted=table.comparable <= limit, limit=limit, elsewhere=table.hidden, hidden=is_hidden_row)

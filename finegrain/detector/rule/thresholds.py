@@ -56,9 +56,15 @@ def shortage(images: int, accept: float, uses_folds: bool = False, fix: str = ""
     )
 
 
-def novel_limit(scores: Tensor, accept: float, is_irrelevant: Tensor | None = None) -> Tensor:
-    """Of the rejections allowed, the foreign test takes one, and images that are taken for irrelevant take theirs."""
-    allowed = rejections_allowed(len(scores), accept) - 1
+def novel_limit(scores: Tensor, accept: float, is_irrelevant: Tensor | None = None, reserved: float = 0.0) -> Tensor:
+    """Find the score that a share `accept` of new known images stay below, on average.
+
+    It lies between two of the `scores`, since rounding to one of few would accept too many. Images that are taken for
+    irrelevant use up rejections, and `reserved` ones are kept for the foreign test.
+    """
+    rank = round((len(scores) + 1) * (1 - accept) - reserved, 6)
     if is_irrelevant is not None and not is_irrelevant.all():
-        scores, allowed = scores[~is_irrelevant], allowed - int(is_irrelevant.sum())
-    return scores.topk(max(1, allowed)).values[-1]
+        scores, rank = scores[~is_irrelevant], rank - int(is_irrelevant.sum())
+    rank = min(max(rank, 1), len(scores))
+    highest = scores.topk(math.ceil(rank)).values
+    return torch.lerp(highest[math.floor(rank) - 1], highest[-1], rank % 1)

@@ -20,6 +20,7 @@ from finegrain.detector.rule.rule import Rule
 from finegrain.detector.storage.migrations import migrated_examples, migrated_info
 from finegrain.detector.storage.thumbnails import Thumbnails
 from finegrain.files.folders import read_info, write_info
+from finegrain.files.written import Written, record_folder
 from finegrain.methods import METHODS
 from finegrain.methods.saving import load_network, save_network
 from finegrain.models.settings import ModelSettings
@@ -35,7 +36,9 @@ _SCORES, _EXAMPLES, _THUMBNAILS = "scores.safetensors", "examples.safetensors", 
 _SITE = "site.safetensors"
 ESTIMATE, CARD, RECIPE = "estimate.json", "card.html", "recipe.yaml"
 GRAPHS = ("detector.onnx", "pictures.onnx")
-_OPTIONAL = (_EXAMPLES, _THUMBNAILS, _SITE, ESTIMATE, CARD, RECIPE, *GRAPHS)
+DOUBTFUL = "doubtful_labels.csv"
+_FOR_PEOPLE = (ESTIMATE, CARD, RECIPE, DOUBTFUL)
+_OPTIONAL = (_EXAMPLES, _THUMBNAILS, _SITE, *_FOR_PEOPLE, *GRAPHS)
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Bundle:
         with swapped_folder(folder, _OPTIONAL) as scratch:
             self._save(scratch)
             more(scratch)
+            Written.in_folder(folder).check()
+            record_folder(scratch, _FOR_PEOPLE)
 
     def _save(self, folder: Path) -> None:
         embedder, rule, reader = self.embedder, self.rule, self.embedder.reader

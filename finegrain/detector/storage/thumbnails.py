@@ -11,7 +11,7 @@ from finegrain.compute.tensor_files import load_tensors, save_tensors
 from finegrain.config.lineage import Lineage
 from finegrain.detector.fitting.examples import Examples
 
-PER_CLASS = 4
+PER_CLASS, DOUBTFUL_SHOWN = 4, 24
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,9 @@ class Thumbnails:
         for _, hashes in examples.known.table.groupby("lineage", sort=False).hash:
             found = ((key, jpeg) for key in dict.fromkeys(hashes) if (jpeg := self.by_hash.get(key) or draw(key)))
             jpegs.update(islice(found, PER_CLASS))
-        jpegs.update((key, jpeg) for key in doubtful if (jpeg := self.by_hash.get(key) or draw(key)))
+        jpegs.update(
+            (key, jpeg) for key in islice(doubtful, DOUBTFUL_SHOWN) if (jpeg := self.by_hash.get(key) or draw(key))
+        )
         by_class = {lineage: self.by_class[lineage] for lineage in examples.classes if lineage in self.by_class}
         return Thumbnails(jpegs, by_class)
 

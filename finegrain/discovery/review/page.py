@@ -3,7 +3,6 @@
 import base64
 import math
 import os
-import re
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,7 +20,8 @@ from finegrain.discovery.sentences import in_sentences
 from finegrain.files.folders import write_info
 from finegrain.files.html import rendered
 from finegrain.files.tables import write_csv
-from finegrain.runtime.atomic import atomic_path, write_text
+from finegrain.files.written import output_folder
+from finegrain.runtime.atomic import write_text
 from finegrain.runtime.hashing import digest
 
 MAX_SHOWN = 20_000
@@ -57,7 +57,7 @@ def write_review(folder: Path, detector: Reviewed, batch: ReviewedBatch, verdict
     rank = np.select([table.cluster.notna(), table.verdict != "known"], [0, 1], 2)
     shown = table.assign(rank=rank).sort_values(["rank", "p_value", "novelty"], ascending=[True, True, False])
     shown, files = shown[:MAX_SHOWN], Path(__file__).parent
-    with atomic_path(folder) as scratch:
+    with output_folder(folder) as scratch:
         shutil.copytree(files / "static", scratch / "page", copy_function=shutil.copyfile)
         viewer, pictures = detector.viewer.storing_in(scratch), [batch.pictures[row] for row in shown.index]
         views = viewer.views(pictures, (shown["rank"] < 2).tolist())
@@ -88,10 +88,6 @@ def write_review(folder: Path, detector: Reviewed, batch: ReviewedBatch, verdict
         write_text(scratch / "index.html", page)
         write_csv(scratch / "verdicts.csv", verdicts)
         write_info(scratch, "summary", _summary(verdicts))
-        used = {path.name for path in (scratch / "thumbnails").iterdir()}
-    for path in (folder / "thumbnails").glob("*.jpg"):
-        if path.name not in used and re.fullmatch(r"[0-9a-f]{32}", path.stem):
-            path.unlink()
 
 
 def _summary(table: pd.DataFrame) -> dict[str, Any]:
