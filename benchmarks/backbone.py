@@ -14,11 +14,11 @@ from PIL import Image
 from timing import empty_cache, median_times, processor
 
 import finegrain
-from finegrain.compute.graphs import onnx_model, onnx_session
-from finegrain.files.finding import find_pictures
-from finegrain.images.batches import as_input
-from finegrain.models.backbones.engines import fixed_copy
+from finegrain.data.finding import find_pictures
+from finegrain.data.loader import as_input
+from finegrain.models.backbones.base import fixed_copy
 from finegrain.models.backbones.huggingface import Transformer
+from finegrain.models.graphs import onnx_model, onnx_session
 
 PICTURES, ROUNDS = 16, 6
 HIERARCHY = """source: {kind: table, root: stanford-cars, file: labels.csv}
@@ -55,7 +55,7 @@ def bare_engines(ready: torch.Tensor) -> dict[str, Callable[[], object]]:
 
 def one_picture(folder: Path, files: list[Path]) -> str:
     detector = finegrain.Detector.load(folder)
-    trunk = detector.bundle.embedder.network.frozen_trunk()
+    trunk = detector.encoder.network.frozen_trunk()
     rivals = {
         "call": lambda: list(map(detector.predict, files)),
         "parts": lambda: [

@@ -17,9 +17,9 @@ import pandas as pd
 from fit import divided, features_of
 
 from finegrain import Detector
-from finegrain.detector.fitting.from_pictures import fit_pictures
-from finegrain.detector.fitting.options import fit_options
-from finegrain.splits.labelled import LabelledPictures, read_labelled
+from finegrain.data.read import LabelledPictures, read_labelled
+from finegrain.detector.first_fit import fit_pictures
+from finegrain.detector.options import fit_options
 
 
 def outcome(table: pd.DataFrame, names: np.ndarray, is_new: np.ndarray) -> tuple[float, int, int]:

@@ -18,12 +18,12 @@ from torch.nn.functional import cross_entropy, one_hot
 from torch.utils.data import DataLoader, RandomSampler
 from torchvision.models import resnet18
 
-from finegrain.compute.devices import on_device
-from finegrain.images.batches import Batch
+from finegrain._util.devices import on_device
+from finegrain.data.loader import Batch
 from finegrain.models.build import Blueprint
-from finegrain.planning.plan import Plan
+from finegrain.study.plan.plan import Plan
 from finegrain.training.loop import train_network
-from finegrain.training.optimizers import build_optimizer
+from finegrain.training.steps import build_optimizer
 
 RECIPES = {"baseline": ("baseline", 1), "MixOE": ("mixoe-linear", 2), "TernaryMixOE": ("ternary-mixoe-linear", 3)}
 """Each method's recipe, and how many images it passes per known one."""

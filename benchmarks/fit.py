@@ -17,11 +17,11 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from finegrain import Detector
-from finegrain.detector.fitting.from_pictures import fit_pictures
-from finegrain.detector.fitting.options import fit_options
-from finegrain.inference.features import cached_features
-from finegrain.runtime.hashing import shuffled
-from finegrain.splits.labelled import LabelledPictures, read_labelled
+from finegrain._util.hashing import shuffled
+from finegrain.data.read import LabelledPictures, read_labelled
+from finegrain.detector.first_fit import fit_pictures
+from finegrain.detector.options import fit_options
+from finegrain.models.features import cached_features
 
 FIGURES = ["accuracy", "accepted", "caught", "auroc"]
 
@@ -37,7 +37,7 @@ def divided(table: pd.DataFrame, draw: int, fixed_test: bool = False) -> tuple[p
 
 def features_of(detector: Detector, pictures: LabelledPictures) -> np.ndarray:
     """What `detector.embed` gives, through the cache."""
-    trunk = detector.bundle.embedder.network.frozen_trunk()
+    trunk = detector.encoder.network.frozen_trunk()
     batches = cached_features(trunk, pictures.table, pictures.sources).batches(trunk.device)
     return torch.cat([trunk(batch).cpu() for batch in batches]).numpy()
 
@@ -82,7 +82,7 @@ def main() -> None:
         for draw in range(arguments.first, arguments.first + arguments.draws):
             detector, row = one_draw(pictures, draw, arguments)
             rows.append(row)
-            chosen = detector.bundle.embedder.reader.model.in_words(), detector.bundle.info.settings.novel.name
+            chosen = detector.encoder.model.in_words(), detector.info.settings.novel.name
             print(name, draw, *(f"{value:.3f}" for value in row.values()), *chosen, flush=True)
         print(f"{name}, the mean of {len(rows)} draws:", pd.DataFrame(rows).mean().round(3).to_dict(), flush=True)
 

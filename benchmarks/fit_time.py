@@ -11,7 +11,7 @@ import numpy as np
 from timing import Result, empty_cache, processor, seconds
 
 import finegrain
-from finegrain.files.finding import find_pictures
+from finegrain.data.finding import find_pictures
 
 
 def main() -> None:

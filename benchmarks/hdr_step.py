@@ -6,14 +6,13 @@ from itertools import count
 import torch
 from timing import median_times
 
-from finegrain.compute import distributed
-from finegrain.images.batches import Batch
+from finegrain._util import distributed
+from finegrain.data.loader import Batch
 from finegrain.methods import METHODS
 from finegrain.models.build import Blueprint
 from finegrain.models.settings import ModelSettings
-from finegrain.training.optimizers import build_optimizer
 from finegrain.training.settings import TrainSettings
-from finegrain.training.steps import take_step
+from finegrain.training.steps import build_optimizer, take_step
 
 CLASSES = 13
 

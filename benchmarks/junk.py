@@ -14,10 +14,10 @@ import pandas as pd
 from fit import divided, features_of
 
 from finegrain import Detector
-from finegrain.detector.fitting.from_pictures import fit_pictures
-from finegrain.detector.fitting.options import fit_options
-from finegrain.files.finding import find_pictures
-from finegrain.splits.labelled import read_labelled
+from finegrain.data.finding import find_pictures
+from finegrain.data.read import read_labelled
+from finegrain.detector.first_fit import fit_pictures
+from finegrain.detector.options import fit_options
 
 EXAMPLES, DRAWS = 10, 4
 

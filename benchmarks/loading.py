@@ -12,9 +12,9 @@ from timing import Result, empty_cache, median_times, one_core, seconds
 from torch.nn import Identity, Module
 from torch.utils.data import DataLoader
 
-from finegrain.images.augment import Augmenter
-from finegrain.images.batches import TrainingBatches
-from finegrain.images.store import stored_images
+from finegrain.data.augment import Augmenter
+from finegrain.data.loader import TrainingBatches
+from finegrain.data.store import stored_images
 from finegrain.models.backbones.base import Normalise
 
 SIZE = (224, 224)

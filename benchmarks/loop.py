@@ -14,11 +14,11 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import finegrain
-from finegrain.detector.fitting.out_of_fold import label_doubts
-from finegrain.discovery.drift import drift_p
-from finegrain.evaluation.outputs import SavedOutputs
-from finegrain.runs.run import OUTPUTS, Run
+from finegrain.detector.discovery.drift import drift_p
+from finegrain.detector.folds import label_doubts
 from finegrain.scores.fit_data import FitData
+from finegrain.study.evaluate.outputs import SavedOutputs
+from finegrain.study.results.run import OUTPUTS, Run
 
 PICTURES, BATCH, BATCHES = 10, 200, 20
 
@@ -45,7 +45,7 @@ def drift(detector: finegrain.Detector, features: np.ndarray, rows: pd.DataFrame
     table, rng = detector.predict(features[rows.index]), np.random.default_rng(0)
     values, calibration = (
         table.novelty.mask(table.verdict == "foreign", np.inf),
-        detector.bundle.rule.calibration.novel.calibration,
+        detector.rule.calibration.novel.calibration,
     )
     known, held = (values[(rows.set == "test").to_numpy() == side] for side in (True, False))
 

@@ -13,10 +13,10 @@ from fit import divided
 from PIL import Image, ImageFilter
 
 from finegrain import Detector
-from finegrain.detector.fitting.from_pictures import fit_pictures
-from finegrain.detector.fitting.options import fit_options
-from finegrain.splits.labelled import read_labelled
-from finegrain.splits.manifest import read_picture
+from finegrain.data.read import read_labelled
+from finegrain.detector.first_fit import fit_pictures
+from finegrain.detector.options import fit_options
+from finegrain.study.splits.manifest import read_picture
 
 LABELLED = 150
 _SEPIA = (0.39, 0.77, 0.19, 0, 0.35, 0.69, 0.17, 0, 0.27, 0.53, 0.13, 0)

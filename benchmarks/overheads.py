@@ -12,9 +12,9 @@ from sample import plans_of
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 from timing import Result, empty_cache, median_times, seconds
 
-from finegrain.execution.schedule import carry_out
 from finegrain.measures.detection import detection_estimates
 from finegrain.measures.intervals import image_blocks
+from finegrain.study.run.schedule import carry_out
 
 SCORES, IMAGES, NODES, RESAMPLES, TIMED_RESAMPLES = 20, 50_000, 50, 1000, 20
 

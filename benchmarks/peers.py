@@ -15,9 +15,9 @@ from pytorch_ood import detector as peers
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from finegrain.detector.fitting.options import fit_options
-from finegrain.inference.frozen import frozen_backbone, frozen_features
-from finegrain.splits.labelled import read_labelled
+from finegrain.data.read import read_labelled
+from finegrain.detector.options import fit_options
+from finegrain.models.features import frozen_backbone, frozen_features
 
 
 def one_draw(features: torch.Tensor, table: pd.DataFrame, draw: int) -> list[dict]:

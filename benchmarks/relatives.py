@@ -18,19 +18,18 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
 import finegrain
-from finegrain.files.yaml import read_document, write_document
-from finegrain.inference.features import cached_features
-from finegrain.inference.inputs import pixel_inputs
+from finegrain._util.paths import shipped
+from finegrain._util.yaml import read_document, write_document
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.backbones.build import build_backbone
+from finegrain.models.features import cached_features, pixel_inputs
 from finegrain.models.moments import Moments
 from finegrain.models.outputs import Outputs
 from finegrain.models.settings import ModelSettings
-from finegrain.runtime.paths import shipped
 from finegrain.scores import SCORES
 from finegrain.scores.fit_data import FitData
 from finegrain.scores.gaussian import SHRINKAGE, projected, squared_distances, whitening
-from finegrain.splits.manifest import Split
+from finegrain.study.splits.manifest import Split
 
 # The aircraft sample has one pair of sibling variants, which the test takes. So families tune there.
 SAMPLES = {

@@ -14,11 +14,11 @@ from torchvision.datasets.folder import pil_loader
 from torchvision.io import decode_image
 from torchvision.transforms import v2
 
-from finegrain.images.augment import default_steps
-from finegrain.planning.plan import Plan
-from finegrain.planning.planner import plan_runs
-from finegrain.runtime.errors import Faults
-from finegrain.runtime.launch import usable_cores
+from finegrain._util.errors import Faults
+from finegrain._util.parallel import usable_cores
+from finegrain.data.augment import default_steps
+from finegrain.study.plan.plan import Plan
+from finegrain.study.plan.planner import plan_runs
 
 DECODERS: list[Callable[[str], Any]] = [pil_loader, partial(decode_image, mode="RGB")]
 Loader = Callable[..., DataLoader[Any]]

@@ -13,14 +13,14 @@ from PIL import Image
 from timing import empty_cache, one_core
 
 import finegrain
-from finegrain.compute.large_tensors import in_chunks
-from finegrain.files.finding import find_pictures
-from finegrain.files.pictures import decode
-from finegrain.images.store import stored_images
+from finegrain._util.tensors import in_chunks
+from finegrain.data.decode import decode
+from finegrain.data.finding import find_pictures
+from finegrain.data.store import stored_images
 from finegrain.models.outputs import Outputs
 from finegrain.scores import SCORES
+from finegrain.scores.base import Fitted
 from finegrain.scores.fit_data import FitData
-from finegrain.scores.fitted import Fitted
 
 COUNTS, SIDE, WIDTH = (20_000, 200_000), 48, 1024
 HIERARCHY = """source: {kind: folder, root: photos}

@@ -13,16 +13,15 @@ from sample import Jpegs, best_settings, files_of, plans_of
 from timing import Result, empty_cache, seconds
 from torch.utils.data import DataLoader
 
-from finegrain.compute.devices import on_device
-from finegrain.evaluation.outputs import SavedOutputs
-from finegrain.evaluation.predictions import predictions
-from finegrain.evaluation.scorer import Scorer
-from finegrain.images.store import stored_images
-from finegrain.inference.inputs import batch_size_for
+from finegrain._util.devices import on_device
+from finegrain.data.store import stored_images
 from finegrain.models.build import Blueprint
-from finegrain.planning.plan import Plan
-from finegrain.runs.comparisons import Comparisons
+from finegrain.models.features import batch_size_for
 from finegrain.scores import SCORES
+from finegrain.study.evaluate.outputs import SavedOutputs, predictions
+from finegrain.study.evaluate.scorer import Scorer
+from finegrain.study.plan.plan import Plan
+from finegrain.study.results.comparisons import Comparisons
 
 
 def scoring(data: Path) -> Iterator[Result]:

@@ -20,8 +20,8 @@ from PIL import Image
 from timing import median_times, processor
 
 from finegrain import Detector
-from finegrain.boxes.box import extent_of
-from finegrain.boxes.placing import open_boxes
+from finegrain.data.boxes.box import extent_of
+from finegrain.data.boxes.placing import open_boxes
 
 PICTURES, CLIENTS, ROUNDS = 96, 16, 5
 

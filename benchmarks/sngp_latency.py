@@ -6,7 +6,7 @@ import torch
 from timing import median_times
 from torch import Tensor
 
-from finegrain.compute.devices import on_device
+from finegrain._util.devices import on_device
 from finegrain.models.build import Blueprint
 from finegrain.models.network import Network
 from finegrain.models.settings import ModelSettings

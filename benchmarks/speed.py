@@ -10,7 +10,7 @@ from loading import loading
 from overheads import metrics, repeats, startup
 from scoring import scoring
 
-from finegrain.compute.environment import environment
+from finegrain._util.devices import environment
 
 PARTS = {part.__name__: part for part in (loading, epochs, scoring, repeats, metrics, startup)}
 

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import torch
 
-from finegrain.compute.environment import environment
+from finegrain._util.devices import environment
 
 
 class Result(NamedTuple):

@@ -6,16 +6,13 @@ The names in `__all__` are the public interface. Each is imported when it is fir
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from finegrain.runtime.errors import InputError, RunError
-from finegrain.runtime.version import __version__
+from finegrain._util.errors import InputError, RunError
+from finegrain._util.version import __version__
 
 if TYPE_CHECKING:
-    from finegrain.api.add import add
     from finegrain.api.cache import cache
-    from finegrain.api.calibrate import calibrate
     from finegrain.api.check import check
     from finegrain.api.discover import discover
-    from finegrain.api.edit import edit
     from finegrain.api.evaluate import evaluate
     from finegrain.api.evaluate_model import evaluate_model
     from finegrain.api.export import export
@@ -30,13 +27,14 @@ if TYPE_CHECKING:
     from finegrain.api.serve import serve
     from finegrain.api.split import load_dataset, load_split, split
     from finegrain.api.train import train
+    from finegrain.api.upkeep import add, calibrate, edit
+    from finegrain.data.sources import register_source
+    from finegrain.data.sources.base import FileSource, Record
     from finegrain.detector.detector import Detector
     from finegrain.methods import register_method
     from finegrain.methods.base import Method
     from finegrain.scores import register_score
     from finegrain.scores.base import Score
-    from finegrain.sources import register_source
-    from finegrain.sources.base import FileSource, Record
 
 _HOMES = {
     "methods": ["register_method"],
@@ -44,8 +42,9 @@ _HOMES = {
     "scores": ["register_score"],
     "scores.base": ["Score"],
     "detector.detector": ["Detector"],
-    "sources": ["register_source"],
-    "sources.base": ["FileSource", "Record"],
+    "data.sources": ["register_source"],
+    "data.sources.base": ["FileSource", "Record"],
+    "api.upkeep": ["add", "calibrate", "edit"],
     "api.split": ["load_dataset", "load_split"],
 }
 """Any other function is in the file of `api` that has its name."""

@@ -10,12 +10,12 @@ import torch
 from PIL import Image
 
 import finegrain
-from finegrain.compute.tensor_files import load_tensors
-from finegrain.evaluation.evaluate_run import open_scorer
-from finegrain.execution.reopen import reopen
-from finegrain.images.batches import Batch
+from finegrain._util.tensors import load_tensors
+from finegrain.data.loader import Batch
 from finegrain.models.build import Blueprint
 from finegrain.models.settings import ModelSettings
+from finegrain.study.evaluate.evaluate import open_scorer
+from finegrain.study.run.reopen import reopen
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT.parent / "shared" / "data"

@@ -11,7 +11,7 @@ from builders import tiny_recipe
 import finegrain
 from finegrain.cli import main
 from finegrain.models import cost
-from finegrain.reporting import canvas
+from finegrain.study.report import canvas
 
 torch.set_num_threads(1)  # The trained weights then do not depend on the number of cores.
 gc.set_threshold(200_000)  # torch and its kin make millions of objects, which every full collection walks through.

@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 
 import finegrain
-from finegrain.detector.fitting import thorough
+from finegrain.detector.search import thorough
 from finegrain.models import cost
 
 cost.measure_latency = partial(cost.measure_latency, seconds=0)
@@ -26,7 +26,7 @@ def tune(backbone, folder):
     merits = iter([0.5, 0.9])  # So that the tuned backbone is kept, though noise can teach it nothing.
     with patch.object(thorough, "by_class", lambda *_: pd.DataFrame([[next(merits)] * 2])):
         detector = finegrain.Detector.fit(pictures, labels, effort="thorough", set=keys)
-    assert "tuned backbone is kept" in detector.bundle.info.adaptation["tuning"]
+    assert "tuned backbone is kept" in detector.info.adaptation["tuning"]
     finegrain.Detector.load(detector.save(folder)).add(pictures[:3] // 2, ["new"] * 3).predict(pictures[:2])
     return SimpleNamespace(info={"scores": []})
 

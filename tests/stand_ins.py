@@ -6,8 +6,8 @@ import numpy as np
 from builders import ROOT, photo_folder, picture, write
 from PIL import Image
 
-from finegrain.files.yaml import read_document
-from finegrain.sources.ship_tree import NAMES, TYPES
+from finegrain._util.yaml import read_document
+from finegrain.data.sources.ship_rs_imagenet import NAMES, TYPES
 
 
 def ship_object(lineage, box):

@@ -14,24 +14,22 @@ from stand_ins import tiny_backbones
 
 import finegrain
 from finegrain import Detector
-from finegrain.adaptation import search, tuning
-from finegrain.adaptation.budget import plan_tuning
-from finegrain.adaptation.merit import Result, usual_unless_beaten
-from finegrain.adaptation.probes import at_every_depth
-from finegrain.detector.fitting.fit import fit_data
-from finegrain.detector.fitting.from_pictures import choose
-from finegrain.detector.fitting.options import fit_options
-from finegrain.detector.fitting.unseen import random_fifth, unseen_fifth
-from finegrain.files.framing import Framing
-from finegrain.files.pictures import decode
-from finegrain.inference.features import cached_features
-from finegrain.inference.frozen import frozen_backbone
-from finegrain.inference.inputs import pixel_inputs
+from finegrain.data.decode import Framing, decode
+from finegrain.data.read import read_labelled
+from finegrain.detector.first_fit import choose
+from finegrain.detector.fit import fit_data
+from finegrain.detector.options import fit_options
+from finegrain.detector.search import search
+from finegrain.detector.search.budget import plan_tuning
+from finegrain.detector.search.merit import Result, usual_unless_beaten
+from finegrain.detector.search.probes import at_every_depth
+from finegrain.detector.search.thorough import random_fifth, unseen_fifth
 from finegrain.models.backbones.build import build_backbone
+from finegrain.models.features import cached_features, frozen_backbone, pixel_inputs
 from finegrain.models.settings import ModelSettings
 from finegrain.scores import SCORES
 from finegrain.scores.fit_data import FitData
-from finegrain.splits.labelled import read_labelled
+from finegrain.training import tune as tuning
 
 pytestmark = pytest.mark.xdist_group("adaptation")
 EVERY = ["class", "patches", "spread", "early_class", "early_patches"]
@@ -117,14 +115,14 @@ def test_trimming_and_padding_keep_the_subject_and_its_shape():
 @pytest.fixture
 def small_sizes(folder, monkeypatch):
     monkeypatch.chdir(folder)
-    monkeypatch.setattr("finegrain.adaptation.candidates._SIZES", (16, 32))
+    monkeypatch.setattr("finegrain.detector.search.candidates._SIZES", (16, 32))
 
 
 def test_the_search_finds_what_suits_and_saves_it_as_a_recipe(folder, small_sizes, monkeypatch):
     judged, by_class = set(), search.by_class
     monkeypatch.setattr(search, "by_class", lambda trial, labels: judged.update(labels) or by_class(trial, labels))
     detector = finegrain.fit("photos", "standard", set={"model.image_size": 32})
-    tried, model = detector.bundle.info.adaptation["tried"], detector.bundle.embedder.reader.model
+    tried, model = detector.info.adaptation["tried"], detector.encoder.model
     assert (model.trim, model.image_size) == (True, (32, 32))
     assert {"framing", "views", "read-out", "shrinkage", "score"} <= {row["step"] for row in tried}
     assert (len(judged), detector.estimate["hidden_classes"]) == (CLASSES / 2, CLASSES / 2)
@@ -139,7 +137,7 @@ def test_the_search_finds_what_suits_and_saves_it_as_a_recipe(folder, small_size
     hierarchy = write(folder / "h.yaml", {"source": {"kind": "folder", "root": "photos"}, "levels": ["kind"]})
     run = finegrain.train("standard/recipe.yaml", "run", set={"hierarchy": hierarchy})
     assert not [name for name in weights_of(run) if ".net." in name and "normalise" not in name]
-    assert Detector.load(finegrain.export(run, "exported")).bundle.embedder.reader.model.in_words() == model.in_words()
+    assert Detector.load(finegrain.export(run, "exported")).encoder.model.in_words() == model.in_words()
 
 
 def test_a_larger_backbone_sees_fewer_pictures_and_the_winner_sees_none_twice(folder, small_sizes, monkeypatch):
@@ -157,7 +155,7 @@ def test_a_larger_backbone_sees_fewer_pictures_and_the_winner_sees_none_twice(fo
     direct = torch.cat(
         [trunk.frozen_part(b) for b in pixel_inputs(sample, pictures.sources, choice.model).batches(CPU)]
     )
-    monkeypatch.delattr("finegrain.inference.features.pixel_inputs")
+    monkeypatch.delattr("finegrain.models.features.streamed")
     kept = torch.cat(list(cached_features(trunk, sample, pictures.sources).batches(CPU)))
     torch.testing.assert_close(kept, direct, atol=1e-4, rtol=0)
 
@@ -219,13 +217,13 @@ def test_tuning_never_sees_what_judges_it_and_goes_on_after_a_kill(folder, small
     stages, train = [], tuning.train_network
 
     def watched(job, *others):
-        stages.append(job.split.manifest)
+        stages.append(job.train.table)
         if len(stages) == 2:
             raise KeyboardInterrupt
         return train(job, *others)
 
     monkeypatch.setattr(tuning, "train_network", watched)
-    monkeypatch.setattr("finegrain.adaptation.budget._COPY_COST", 0)  # So that the copy has fewer views.
+    monkeypatch.setattr("finegrain.detector.search.budget._COPY_COST", 0)  # So that the copy has fewer views.
     keys = {"model.backbone": f"hf:{folder}/dinov2", "model.image_size": 16, "model.trim": True, "model.depth": 2}
     # With this read-out, the frozen network leaves much to gain.
     keys |= {"model.readout": ["spread"], "model.views": "mirror", "train.epochs": 9, "train.lr": 3e-3}
@@ -233,15 +231,14 @@ def test_tuning_never_sees_what_judges_it_and_goes_on_after_a_kill(folder, small
         finegrain.fit("photos", "thorough", effort="thorough", set=keys)
     made = finegrain.fit("photos", "thorough", effort="thorough", set=keys)
     (first, _, second), detector = stages, Detector.load("thorough")
-    assert "tuned backbone is kept" in detector.bundle.info.adaptation["tuning"]
+    assert "tuned backbone is kept" in detector.info.adaptation["tuning"]
     assert (first.lineage.nunique(), detector.estimate["hidden_classes"]) == (CLASSES - 2, 2)
     assert set(first.id) < set(second.id)
-    bundle = detector.bundle
-    objects = pd.Series(fit_data(bundle.embedder, bundle.examples, bundle.info).objects.numpy())
-    is_learnt = bundle.examples.known.table.id.isin(second.id).to_numpy()
+    objects = pd.Series(fit_data(detector.encoder, detector.examples, detector.info).folds.objects.numpy())
+    is_learnt = detector.examples.labelled.table.id.isin(second.id).to_numpy()
     unseen = (~objects.isin(objects[is_learnt])).sum()  # A near copy of a learnt picture counts as learnt.
     assert detector.estimate["judged"] == unseen >= 60
-    (frozen, copy), model = detector.bundle.embedder.network.backbone.members, detector.bundle.embedder.reader.model
+    (frozen, copy), model = detector.encoder.network.backbone.members, detector.encoder.model
     published = backbone_of(keys["model.backbone"], depth=2, readout=["spread"], views="mirror")
     images, pictures = torch.rand(2, 3, 16, 16), specimens(range(CLASSES), 1, 5)[0]
     assert (copy.settings.views, detector.embed(pictures)) == ("one", pytest.approx(made.embed(pictures), abs=1e-4))

@@ -16,16 +16,15 @@ from PIL import Image
 from stand_ins import tiny_backbones
 
 import finegrain
-from finegrain.compute.graphs import onnx_model, onnx_session, without_idle_masks
-from finegrain.detector import batches
-from finegrain.detector.embedder import Embedder
+from finegrain._util.paths import cache_folder
+from finegrain.data.lineage import VERDICTS
+from finegrain.models.backbones.base import Backbone
 from finegrain.models.backbones.build import build_backbone
 from finegrain.models.backbones.int8 import HAS_GRAPH, quantised
+from finegrain.models.graphs import onnx_model, onnx_session, without_idle_masks
 from finegrain.models.settings import ModelSettings
-from finegrain.runs.run import Run
-from finegrain.runs.verdicts import VERDICTS
-from finegrain.runtime.paths import cache_folder
-from finegrain.splits.manifest import read_picture
+from finegrain.study.results.run import Run
+from finegrain.study.splits.manifest import read_picture
 
 pytestmark = pytest.mark.xdist_group("best")
 CATALOGUE = "maker,variant\n" + "".join(
@@ -92,7 +91,7 @@ def test_each_part_weighs_the_same_and_each_backbone_has_its_own_cache_entry(fol
     features = scorer_of(Run.open(folder / "run")).known.train.features
     totals = [part.var(dim=0, correction=0).sum().item() for part in features.split([24, 24, 16, 16], dim=1)]
     assert totals == pytest.approx([20] * 4, rel=1e-3)
-    monkeypatch.delattr("finegrain.inference.features.pixel_inputs")
+    monkeypatch.delattr("finegrain.models.features.pixel_inputs")
     changes = {"model.backbone": f"hf:{folder}/dinov2", "scores": "msp"}
     assert "msp" in finegrain.train(folder / "recipe.yaml", folder / "alone", set=changes).scores
 
@@ -152,7 +151,7 @@ def test_every_form_of_a_picture_gets_one_answer_from_any_thread(folder):
     for table in tables:
         assert table.answer.tolist() == expected.answer.tolist()
         assert table.novelty.tolist() == pytest.approx(expected.novelty.tolist(), rel=1e-3, abs=1e-3)
-    assert list(expected)[-5:] == ["nearest", "novelty", "p_value", "error", "suggestion"]
+    assert list(expected)[9:14] == ["nearest", "novelty", "p_value", "error", "suggestion"]
     assert detector.predict([b"junk", paths[0]]).verdict.tolist() == ["", expected.verdict[0]]
     assert detector.predict(b"junk", groups=["a"]).error[0].startswith("it is none of")
     assert "pictures[0] is a float64 array" in faults_of(detector.predict, np.zeros((9, 9, 3)))
@@ -160,27 +159,32 @@ def test_every_form_of_a_picture_gets_one_answer_from_any_thread(folder):
     assert finegrain.predict(folder / "detector", paths, group_by=r"^(\d\d)").pictures.sum() == 8
 
 
-def test_a_killed_predict_goes_on_where_it_was(folder, monkeypatch):
-    expected, seen, embed = finegrain.predict(folder / "detector", folder / "new"), [], Embedder.embed
+def test_a_picture_is_embedded_once_across_a_kill_and_across_commands(folder, tmp_path, monkeypatch):
+    expected, seen, run = finegrain.predict(folder / "detector", folder / "new"), [], Backbone.frozen_part
 
-    def dying(embedder, paths, *others, **options):
-        if len(seen) == 2:
-            seen.append([])
+    def dying(backbone, images):
+        if sum(seen) == 20 and 0 not in seen:
+            seen.append(0)
             raise KeyboardInterrupt
-        seen.append(paths)
-        return embed(embedder, paths, *others, **options)
+        seen.append(len(images))
+        return run(backbone, images)
 
-    monkeypatch.setattr(batches, "PART", 10), monkeypatch.setattr(Embedder, "embed", dying)
+    monkeypatch.setenv("FINEGRAIN_CACHE", str(tmp_path / "cache"))
+    (
+        monkeypatch.setattr("finegrain.models.features._SHARD_ROWS", 10),
+        monkeypatch.setattr(Backbone, "frozen_part", dying),
+    )
     with pytest.raises(KeyboardInterrupt):
         finegrain.predict(folder / "detector", folder / "new")
     pd.testing.assert_frame_equal(finegrain.predict(folder / "detector", folder / "new"), expected, rtol=1e-3)
-    assert sum(map(len, seen)) == len(expected)
-    assert not list(cache_folder("batches").glob("*.safetensors"))
+    finegrain.discover(folder / "detector", folder / "new", tmp_path / "review")
+    assert sum(seen) == 2 * len(expected)  # There are two backbones.
+    assert not cache_folder("images").exists()
 
 
 @pytest.mark.parametrize("inference", ["bf16", "int8"])
 def test_cheap_arithmetic_stays_near_fp32_and_ignores_the_batch(folder, monkeypatch, inference):
-    monkeypatch.setattr("finegrain.models.backbones.engines.has_bf16", lambda device: True)
+    monkeypatch.setattr("finegrain.models.backbones.base.has_bf16", lambda device: True)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     exact, cheap = (backbone_of(f"hf:{folder}/dinov2", inference=own) for own in ("fp32", inference))
     images = torch.rand(5, 3, 32, 32) * torch.tensor([1, 0.1, 1, 0.5, 0]).view(-1, 1, 1, 1)

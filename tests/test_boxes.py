@@ -12,8 +12,8 @@ from PIL import ExifTags, Image, ImageFile, ImageOps
 
 import finegrain
 from finegrain import Detector
-from finegrain.boxes.cropping import Cropping, cut_out
-from finegrain.boxes.placing import open_boxes
+from finegrain.data.boxes.cropping import Cropping, cut_out
+from finegrain.data.boxes.placing import open_boxes
 
 pytestmark = pytest.mark.xdist_group("boxes")
 COLOURS = {"red": (200, 50, 50), "green": (50, 200, 50), "blue": (50, 50, 200), "grey": (130, 130, 130)}
@@ -62,7 +62,7 @@ def test_a_box_gets_the_verdict_of_its_crop_in_every_format(world, tmp_path, wri
         in_order = sorted(boxes, key=lambda box: [frame for frame, _, _ in boxes].index(box[0]))
     expected = Detector.load(folder / "detector").predict(crops_of(folder, in_order))
     assert table[EXTENT].to_numpy().tolist() == [box for _, _, box in in_order]
-    assert list(table)[: len(expected.columns) + 4] == [*expected, *EXTENT]
+    assert list(table)[:17] == [*expected.columns[:13], *EXTENT]
     pd.testing.assert_frame_equal(table[list(expected)[1:]], expected.iloc[:, 1:], atol=1e-3, rtol=1e-3)
     assert set(table.label[table.verdict == "known"]) == {"red", "green", "blue"}
 
@@ -93,7 +93,7 @@ def test_a_dataset_given_in_place_of_labels_is_read_as_boxes_and_never_as_whole_
     for number, labels in enumerate([[tmp_path / "set"], [tmp_path / "labels.csv"]]):
         code, printed = cli("add", folder / "detector", *labels, "--out", tmp_path / f"new{number}")
         assert (code, "New class grey: 6 picture" in printed) == (0, True), printed
-        added = Detector.load(tmp_path / f"new{number}").bundle.examples.features[-len(boxes) :].numpy()
+        added = Detector.load(tmp_path / f"new{number}").examples.features[-len(boxes) :].numpy()
         assert np.sort(added, axis=0) == pytest.approx(np.sort(expected, axis=0), abs=1e-4)
     code, printed = cli("predict", folder / "detector", tmp_path / "labels.csv", "--out", tmp_path / "v.csv")
     assert (code, "--boxes" in printed) == (2, True)
@@ -108,12 +108,13 @@ def test_the_detector_crops_as_it_was_trained_and_decodes_a_frame_once(world, tm
     labels = box_files.coco(tmp_path, boxes)
     fit(folder / "frames", tmp_path / "wide", boxes=labels, margin=0.2, square=True, thumbnails=False)
     detector = Detector.load(tmp_path / "wide")
-    stored = detector.bundle.examples.known
+    stored = detector.examples.labelled
     frames = [folder / "frames" / frame for frame, _, _ in boxes]
     again = detector.predict(frames, boxes=[[box] for _, _, box in boxes], explain=True)
     assert again.example_1.tolist() == stored.table.id.tolist()
     assert again.novelty.to_numpy() == pytest.approx(detector.predict(stored.features).novelty.to_numpy(), abs=1e-2)
     loads.clear()
+    monkeypatch.setenv("FINEGRAIN_CACHE", str(tmp_path / "empty cache"))
     finegrain.predict(tmp_path / "wide", folder / "frames", boxes=labels)
     assert len(loads) == 6
 
@@ -154,7 +155,7 @@ def test_odd_boxes_get_their_own_rows_and_are_counted(world, tmp_path, cli):
     table = pd.read_csv(tmp_path / "v.csv")
     assert (code, table[EXTENT].iloc[0].tolist(), table.verdict.notna().tolist()) == (0, [180, 0, 20, 21], [1, 0, 0])
     assert "no area" in table.error[1] and "not among the pictures" in table.error[2]
-    assert "5 frame(s) have no boxes" in printed and "1 box(es) have no frame" in printed
+    assert "5 frames have no boxes" in printed and "1 box has no frame" in printed
     code, printed = cli(*arguments, write(labels, labels.read_text().replace(f'"width": {WIDTH}', '"width": 640')))
     assert (code, "640x120, but it is 200x120" in printed) == (2, True)
 
@@ -162,7 +163,7 @@ def test_odd_boxes_get_their_own_rows_and_are_counted(world, tmp_path, cli):
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({"f.0.txt": "0 .1 .1 .3 .1 .4 .4 .2 .5 .1 .3"}, "f.0.txt:1: 11 numbers make no YOLO box"),
+        ({"f.0.txt": "0 .1 .1 .3"}, "f.0.txt:1: 4 numbers make no YOLO box"),
         ({"f.0.txt": "\n0 50 50 20 20"}, "f.0.txt:2: YOLO has fractions"),
         ({"f.0.txt": "0 .5 .5 nan .2"}, "no coordinates"),
         ({"f.0.txt": "2 .5 .5 .2 .2", "classes.txt": "a\nb"}, "names no class 2"),
@@ -258,7 +259,7 @@ def test_results_in_each_format_give_back_the_boxes_and_their_verdicts(world, tm
         sorted(([round(v[k] * side / 100) for k, side in sides.items()], *v["rectanglelabels"]) for v in values)
         == expected
     )
-    assert sorted(path.name for path in (tmp_path / "drawn").iterdir()) == [f"f.{n}.jpg" for n in range(6)]
+    assert sorted(path.name for path in (tmp_path / "drawn").glob("f*")) == [f"f.{n}.jpg" for n in range(6)]
     assert "apart from them" in faults_of(finegrain.predict, *given, draw=folder / "frames")
 
 

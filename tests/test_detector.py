@@ -9,14 +9,14 @@ from builders import LEAVES, faults_of, tiny_recipe, write
 
 import finegrain
 from finegrain import Detector
-from finegrain.detector.rule.ancestors import PathAncestors
-from finegrain.detector.rule.calibration import Calibration
-from finegrain.detector.rule.rule import Rule
-from finegrain.detector.rule.thresholds import Threshold, novel_limit, rejections_allowed, shortage
-from finegrain.evaluation.verdicts import validation_roles
+from finegrain.data.lineage import VERDICTS
+from finegrain.detector.ancestors import PathAncestors
+from finegrain.detector.rule import Rule
+from finegrain.detector.thresholds import Calibration, Threshold, novel_limit, rejections_allowed, shortage
 from finegrain.models.outputs import Outputs
-from finegrain.runs.verdicts import VERDICTS, verdict_table
 from finegrain.scores.hierarchical import node_numbers
+from finegrain.study.evaluate.verdicts import validation_roles
+from finegrain.study.results.verdicts import verdict_table
 
 
 def save_pictures(run, folder, step=7):
@@ -31,8 +31,8 @@ def save_pictures(run, folder, step=7):
 def onnx_outputs(folder, pictures):
     import onnxruntime
 
-    reader = Detector.load(folder).bundle.embedder.reader
-    images = np.stack([reader.pixels(path) for path in sorted(pictures.iterdir())])
+    detector = Detector.load(folder)
+    images = np.stack(list(detector.encoder.decoded(detector.read(pictures))))
     session = onnxruntime.InferenceSession(folder / "detector.onnx")
     outputs = session.run(None, {"images": images.transpose(0, 3, 1, 2).astype(np.float32) / 255})
     return dict(zip((output.name for output in session.get_outputs()), outputs, strict=True))

@@ -8,7 +8,7 @@ from simulated import World
 from sklearn.metrics import adjusted_rand_score
 
 from finegrain import Detector
-from finegrain.discovery.drift import drift_p
+from finegrain.detector.discovery.drift import drift_p
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +104,7 @@ def test_add_learns_a_class_and_leaves_the_old_detector(fitted, tmp_path):
     features = world.draw([new, junk], 10)[0]
     bigger = detector.add(features, [[new[0].upper(), new[1]]] * 10 + [None] * 10)
     assert new in bigger.classes
-    assert f"New class {'/'.join(new)}: 10 picture(s)" in bigger.changes
+    assert f"New class {'/'.join(new)}: 10 pictures" in bigger.changes
     assert "The old classes:" in bigger.changes
     loaded = Detector.load(bigger.save(tmp_path / "bigger"))
     pd.testing.assert_frame_equal(loaded.predict(fresh), bigger.predict(fresh))
@@ -136,7 +136,7 @@ def test_discover_finds_the_new_classes_and_no_clear_one_among_known_ones(fitted
 
 
 def test_the_drift_test_keeps_its_level_and_counts_a_burst_once(fitted, monkeypatch):
-    monkeypatch.setattr("finegrain.discovery.drift._PERMUTATIONS", 99)
+    monkeypatch.setattr("finegrain.detector.discovery.drift._PERMUTATIONS", 99)
     rng = np.random.default_rng(0)
     assert np.mean([drift_p(rng.normal(size=80), rng.normal(size=size)) <= 0.05 for size in [20, 300] * 200]) <= 0.07
     world, detector = fitted

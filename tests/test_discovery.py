@@ -5,7 +5,7 @@ import pytest
 from simulated import World
 
 from finegrain import Detector
-from finegrain.discovery.sentences import in_sentences
+from finegrain.review.sentences import in_sentences
 
 pytestmark = pytest.mark.xdist_group("discovery")
 

@@ -12,15 +12,14 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from finegrain.detector.fitting.out_of_fold import label_doubts
-from finegrain.evaluation.prohoc import ProHOC, node_masses
-from finegrain.measures.hierarchical import balanced_metrics, compressed_paths
+from finegrain.detector.folds import label_doubts
+from finegrain.measures.classification import balanced_metrics, compressed_paths
 from finegrain.models.outputs import Outputs
 from finegrain.scores import SCORES
-from finegrain.scores.base import head_logits
+from finegrain.scores.base import Fitted, head_logits
 from finegrain.scores.discriminant_head import discriminant_head
 from finegrain.scores.fit_data import FitData
-from finegrain.scores.fitted import Fitted
+from finegrain.study.evaluate.prohoc import ProHOC, node_masses
 
 
 def known_of(world, count=20, **options):

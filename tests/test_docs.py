@@ -10,13 +10,13 @@ import timm
 from builders import LEAVES, ROOT, photo_folder, write
 from stand_ins import tiny_backbones
 
-from finegrain.compute.devices import seeded
+from finegrain._util.devices import seeded
+from finegrain.data.hierarchy import Hierarchy
+from finegrain.data.sources import SOURCES
 from finegrain.methods import METHODS
 from finegrain.models.settings import ModelSettings
-from finegrain.planning.recipe import Recipe
 from finegrain.scores import SCORES
-from finegrain.sources import SOURCES
-from finegrain.splits.hierarchy import Hierarchy
+from finegrain.study.plan.recipe import Recipe
 from finegrain.training.settings import TrainSettings
 
 

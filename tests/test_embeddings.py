@@ -82,7 +82,7 @@ def test_very_many_logits_are_made_when_they_are_read(tmp_path, data, monkeypatc
     write(tmp_path / "h.yaml", KEYS | {"source": SOURCE})
     recipe = write(tmp_path / "r.yaml", {"hierarchy": "h.yaml", "scores": ["energy", "nnguide", "path_probability"]})
     expected = finegrain.train(recipe, tmp_path / "stored").scores
-    monkeypatch.setattr("finegrain.inference.passes._STORED_LOGITS", 0)
+    monkeypatch.setattr("finegrain.models.features._STORED_LOGITS", 0)
     monkeypatch.setattr("finegrain.training.data._LOGITS_AT_ONCE", 400)
     run = finegrain.train(recipe, tmp_path / "lazy")
     assert "logits" not in scorer_of(run).saved.outputs

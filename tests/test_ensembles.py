@@ -69,9 +69,8 @@ def test_the_stochastic_gradient_averages_to_the_full_one(monkeypatch):
 
 
 def test_idle_members_do_not_move():
-    from finegrain.training.optimizers import build_optimizer
     from finegrain.training.settings import TrainSettings
-    from finegrain.training.steps import take_step
+    from finegrain.training.steps import build_optimizer, take_step
 
     method = METHODS.parse({"name": "hdr", "hidden": 8})
     network, settings = network_of(method, freeze="all"), TrainSettings()

@@ -11,12 +11,12 @@ import pytest
 from builders import faults_of, picture, write
 from PIL import Image
 
-from finegrain.files.array_cache import cached_rows
-from finegrain.files.download import download_archive
-from finegrain.files.pictures import PictureError, decode
-from finegrain.files.tables import read_table, write_csv
-from finegrain.files.yaml import read_document, write_document
-from finegrain.runtime.atomic import atomic_path
+from finegrain._util.cache import cached_rows
+from finegrain._util.io import atomic_path
+from finegrain._util.tables import read_table, write_csv
+from finegrain._util.yaml import read_document, write_document
+from finegrain.data.decode import PictureError, decode
+from finegrain.data.sources.download import download_archive
 
 
 def test_names_stay_text_through_reading_and_writing(tmp_path):

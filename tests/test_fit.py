@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 
 import finegrain
 from finegrain import Detector
-from finegrain.runtime import atomic
+from finegrain._util import io as atomic
 
 pytestmark = pytest.mark.xdist_group("fit")
 COLOURS = {
@@ -41,7 +41,7 @@ def folder(tmp_path_factory):
 
 
 def test_fit_learns_every_picture_and_says_how_good_it_is(folder, cli, monkeypatch):
-    monkeypatch.delattr("finegrain.inference.features.pixel_inputs")  # The second time, all is in the cache.
+    monkeypatch.delattr("finegrain.models.features.streamed")  # The second time, all is in the cache.
     code, printed = cli("fit", folder / "photos", "--out", folder / "detector", *QUICK)
     estimate = json.loads((folder / "detector/estimate.json").read_text())
     assert (code, estimate["pictures"]) == (0, 84)
@@ -81,7 +81,7 @@ def test_folders_a_table_a_hierarchy_and_python_give_one_detector(folder, tmp_pa
         (["--effort", "best"], "no effort 'best'"),
         (["--accept", "95"], "less than 1"),
         (["--group", "burst"], "no name of a picture in"),
-        (["--levels", "kind"], "belongs 1 class folder(s) deep"),
+        (["--levels", "kind"], "belongs 1 class folder deep"),
         (["--irrelevant", "nowhere"], "no such folder"),
         (["--set", "model.freeze=none"], "--effort thorough"),
         (["--set", "detector.novel=odin"], "cannot fit 'odin'"),
@@ -198,7 +198,7 @@ def test_add_counts_objects_as_fit_did(tmp_path, group):
     old = labels("old", {"red": (200, 60, 60), "blue": (60, 60, 200)}, 8)
     assert fit(old, tmp_path / "d", group=group).classes == [("blue",), ("red",)]
     bigger = finegrain.add(tmp_path / "d", labels("new", {"green": (60, 200, 60)}, 2), tmp_path / "bigger")
-    assert ("green",) in bigger.classes and "2 different object(s)" in bigger.changes
+    assert ("green",) in bigger.classes and "2 different objects" in bigger.changes
 
 
 def test_a_review_inside_the_batch_is_not_judged(folder, tmp_path, caplog):

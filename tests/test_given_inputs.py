@@ -84,7 +84,7 @@ def test_deep_colours_get_one_verdict_as_a_path_and_as_an_image(tmp_path, suffix
     for number, path in enumerate(paths):
         cv2.imwrite(path, (16 * rng.normal((RED, BLUE)[number % 2], 25, (16, 16, 3)).clip(0, 255)).astype("uint16"))
     detector = Detector.fit(paths, ["a", "b"] * 8, effort="quick", set=TINY)
-    assert detector.bundle.embedder.reader.value_range[1] > 3000
+    assert detector.encoder.reading.value_range[1] > 3000
     assert detector.predict(list(map(Image.open, paths))).novelty.equals(detector.predict(paths).novelty)
 
 
@@ -112,7 +112,7 @@ def test_add_reads_a_table_as_training_does_and_keeps_the_group_pattern(folder, 
     table = pd.DataFrame({"path": paths, "group": "bird", "kind": "heron", "irrelevant": [None] * 12 + [1] * 4})
     table.to_csv(tmp_path / "labels.csv", index=False)
     changes = finegrain.add(folder / "detector", tmp_path / "labels.csv", tmp_path / "bigger").changes
-    assert all(words in changes for words in ("bird/heron: 12 picture(s). With 3 different", "Irrelevant: 4"))
+    assert all(words in changes for words in ("bird/heron: 12 pictures. With 3 different", "Irrelevant: 4"))
     write(tmp_path / "odd.csv", f"path,kind,irrelevant\n{paths[0]},robin,maybe\n")
     assert "odd.csv:2: irrelevant is 'maybe'" in faults_of(
         finegrain.add, folder / "detector", tmp_path / "odd.csv", tmp_path / "other"

@@ -39,10 +39,11 @@ def test_the_commands_keep_their_flags_and_each_has_a_function():
         "predict": {"--out", "--banner", "--skip-broken", "--group-by", "--slurm", "--explain", "--format", "--draw"}
         | {"--boxes", "--min-confidence", "--categories"},
         "edit": {"--out", "--rename", "--remove", "--keep", "--forget"},
-        "calibrate": {"--out", "--accept", "--banner"} | {"--boxes", "--min-confidence", "--categories"},
+        "calibrate": {"--skip-broken", "--out", "--accept", "--banner"}
+        | {"--boxes", "--min-confidence", "--categories"},
         "discover": {"--out", "--banner", "--skip-broken", "--group-by", "--slurm"}
         | {"--boxes", "--min-confidence", "--categories"},
-        "add": {"--out", "--banner"} | {"--boxes", "--min-confidence", "--categories"},
+        "add": {"--skip-broken", "--out", "--banner"} | {"--boxes", "--min-confidence", "--categories"},
     }
     assert all(
         getattr(finegrain, name).__name__ == name for name in [*flags, *finegrain.__all__] if name != "__version__"
@@ -74,10 +75,10 @@ def test_the_public_functions_and_classes_keep_their_names_and_arguments():
         "predict": "detector images out= *banner= *skip_broken= *group_by= *slurm= *explain= "
         "*boxes= *min_confidence= *categories= *format= *draw=",
         "edit": "detector out *rename= *remove= *keep= *forget=",
-        "calibrate": "detector labels out= *accept= *banner= *boxes= *min_confidence= *categories=",
+        "calibrate": "detector labels out= *accept= *banner= *boxes= *min_confidence= *categories= *skip_broken=",
         "discover": "detector images out *banner= *skip_broken= *group_by= *slurm= "
         "*boxes= *min_confidence= *categories=",
-        "add": "detector labels out *banner= *boxes= *min_confidence= *categories=",
+        "add": "detector labels out *banner= *boxes= *min_confidence= *categories= *skip_broken=",
         "register_source": "source",
         "register_method": "method",
         "register_score": "score",

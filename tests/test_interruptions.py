@@ -17,8 +17,8 @@ import torch
 from builders import same_weights, tiny_recipe
 
 import finegrain
-from finegrain.files.array_cache import cached_rows
-from finegrain.methods.baseline import Baseline
+from finegrain._util.cache import cached_rows
+from finegrain.methods.base import Baseline
 from finegrain.training import loop
 from finegrain.training.checkpoints import Checkpoint
 
@@ -40,7 +40,7 @@ def train_until_killed(recipe, folder, last_write):
 
 
 def test_a_run_that_is_killed_at_any_write_ends_as_an_unbroken_one(tmp_path, monkeypatch):
-    monkeypatch.setattr("finegrain.execution.train_run.measure_cost", lambda *_: {"flops": 1})
+    monkeypatch.setattr("finegrain.study.run.train.measure_cost", lambda *_: {"flops": 1})
     tiny_recipe(tmp_path, file="base.yaml", train={"epochs": 1})
     recipe = tiny_recipe(tmp_path, init="base.yaml", scores=["msp"])
     monkeypatch.setenv("FINEGRAIN_CACHE", str(tmp_path / "first-cache"))
@@ -78,7 +78,7 @@ def fill(folder, keys, start):
 
 
 def test_processes_that_fill_one_cache_share_the_work_and_read_it_right(tmp_path, monkeypatch):
-    monkeypatch.setattr("finegrain.files.array_cache.SHARD_ROWS", 5)
+    monkeypatch.setattr("finegrain._util.cache.SHARD_ROWS", 5)
     keys, others, start = list(map(str, range(40))), list(map(str, range(70, 30, -1))), FORK.Barrier(3)
     workers = [FORK.Process(target=fill, args=(tmp_path / "rows", own, start)) for own in (keys, keys, others)]
     for worker in workers:

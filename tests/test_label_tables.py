@@ -9,7 +9,7 @@ from builders import ROOT, faults_of, make_split, photo_folder, picture, write
 from scipy.io import savemat
 
 import finegrain
-from finegrain.files.yaml import read_document
+from finegrain._util.yaml import read_document
 
 N = np.arange(120)
 TAXA = pd.DataFrame({"genus": [f"g{n % 12 // 2}" for n in N], "species": [f"s{n % 12}" for n in N]})
@@ -56,7 +56,7 @@ def test_short_lineages_are_padded_or_skipped_and_never_become_a_sibling(root, t
     padded = split_of(root, tmp_path, table, levels, short_lineages="pad")
     assert padded.classes[:3] == [("g0", "s0", "adult"), ("g0", "s0", "larva"), ("g0", "s1", "s1")]
     assert (len(padded.classes), sorted(padded.dropped.id)) == (13, ["2", "24", "60", "96"])
-    assert "4 picture(s) are left out" in padded.warnings[0]
+    assert "4 pictures are left out" in padded.warnings[0]
     assert len(split_of(root, tmp_path, table, levels, short_lineages="skip").manifest) == 7
 
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from builders import network_of, random_batch
 
-from finegrain.images.batches import Batch
+from finegrain.data.loader import Batch
 from finegrain.methods import METHODS
 from finegrain.methods.mixing import cut
 from finegrain.models.backbones.small import vit_4m

@@ -11,7 +11,7 @@ from finegrain.measures.classification import calibration_error
 from finegrain.measures.detection import detection_estimates, detection_metrics
 from finegrain.measures.intervals import Estimate, image_blocks
 from finegrain.measures.pooling import mean_over_draws, mean_over_seeds
-from finegrain.reporting.sorting import sort_into_studies
+from finegrain.study.report.sorting import sort_into_studies
 
 
 def test_fpr95_has_two_named_conventions():

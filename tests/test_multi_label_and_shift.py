@@ -6,8 +6,8 @@ from builders import DATA, OUTLIERS, faults_of, needs_data, network_of, picture,
 from PIL import Image
 
 import finegrain
-from finegrain.images.augment import Augmenter
-from finegrain.images.corruptions import corruption_step
+from finegrain.data.augment import Augmenter
+from finegrain.data.corruptions import corruption_step
 from finegrain.methods import METHODS
 from finegrain.models.backbones.van import _Depthwise
 

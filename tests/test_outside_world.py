@@ -13,16 +13,16 @@ from builders import faults_of, picture, write
 from PIL import Image
 from safetensors.torch import save_file
 
-from finegrain.compute.devices import memory_format, seeded, sent_to
-from finegrain.files.array_cache import cached_rows
-from finegrain.files.pages import warn_of_further_pages
-from finegrain.files.tables import read_table
+from finegrain._util import locks
+from finegrain._util.cache import cached_rows
+from finegrain._util.devices import memory_format, seeded, sent_to
+from finegrain._util.errors import install_command
+from finegrain._util.tables import read_table
+from finegrain.data.pages import warn_of_further_pages
+from finegrain.data.sources.camtrap_dp import CamtrapDP
 from finegrain.models.backbones import huggingface
 from finegrain.models.backbones.build import build_backbone
 from finegrain.models.backbones.settings import BackboneSettings
-from finegrain.runtime import locks
-from finegrain.runtime.errors import install_command
-from finegrain.sources.camtrap_dp import CamtrapDP
 
 IMAGES = torch.rand(2, 3, 32, 48, generator=torch.Generator().manual_seed(0))
 SMALL = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -128,7 +128,7 @@ def test_further_pages_of_a_tiff_are_named_but_a_preview_is_not(tmp_path, caplog
     for name, size in {"stack.tif": (32, 32), "preview.tif": (8, 8)}.items():
         Image.new("L", (32, 32)).save(tmp_path / name, save_all=True, append_images=[Image.new("L", size)])
     warn_of_further_pages(sorted(tmp_path.iterdir()))
-    assert "1 TIFF(s) have several pages" in caplog.text and "stack.tif" in caplog.text
+    assert "1 TIFF has several pages" in caplog.text and "stack.tif" in caplog.text
 
 
 def test_camtrap_dp_in_its_real_layout(tmp_path, cli):
@@ -195,7 +195,7 @@ def test_without_flock_the_lock_of_a_job_that_died_elsewhere_runs_out(tmp_path, 
 
 
 def test_slurm_options_reach_sbatch_as_they_were_meant(tmp_path, monkeypatch):
-    from finegrain.execution.slurm import slurm_runner
+    from finegrain._util.slurm import slurm_runner
 
     for name, script in (("srun", ""), ("sbatch", f'(cat "$1"; env) > {tmp_path}/sent; exit 1')):
         write(tmp_path / "bin" / name, f"#!/bin/sh\n{script}\n").chmod(0o755)

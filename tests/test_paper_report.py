@@ -14,8 +14,8 @@ from sklearn.metrics import roc_auc_score
 
 import finegrain
 from finegrain.measures.intervals import holm
-from finegrain.reporting import tables
-from finegrain.runs.run import Run
+from finegrain.study.report import tables
+from finegrain.study.results.run import Run
 
 pytestmark = pytest.mark.xdist_group("paper")
 SHOWN = r"OE_50% & {$\more}"
@@ -112,7 +112,7 @@ def test_each_class_has_the_catch_rate_of_the_detector_and_the_summary_names_its
 
 
 def test_report_set_changes_the_block(out, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("finegrain.reporting.page._sections", _tables_alone)
+    monkeypatch.setattr("finegrain.study.report.page._sections", _tables_alone)
     changes = "baseline=oe", "methods=baseline,oe", "scores=energy", "names.energy=Energy"
     assert cli("report", out, "--out", tmp_path, *(f"--set={change}" for change in changes))[0] == 0
     assert set(pd.read_csv(tmp_path / "tables/comparison.csv").score.dropna()) == {"Energy"}

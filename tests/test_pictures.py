@@ -10,9 +10,9 @@ from builders import faults_of, make_split, photo_folder, picture, write
 from PIL import Image
 
 import finegrain
-from finegrain.files.finding import find_pictures
-from finegrain.files.pictures import decode
-from finegrain.splits.manifest import read_picture
+from finegrain.data.decode import decode
+from finegrain.data.finding import find_pictures
+from finegrain.study.splits.manifest import read_picture
 
 
 def encoded(image, kind, **options):
@@ -54,7 +54,7 @@ def test_narrow_16_bit_data_keeps_its_greys_in_one_range_per_source(tmp_path, ca
         (tmp_path / f"deep/{number % 2}").mkdir(parents=True, exist_ok=True)
         cv2.imwrite(str(tmp_path / f"deep/{number % 2}/{number}.png"), values)
     split = make_split(tmp_path, {"kind": "folder", "root": "deep"}, levels=["class"])
-    assert "16-bit pictures are read with" in caplog.text
+    assert "over 8 bits are read with" in caplog.text
     stored = finegrain.load_split(tmp_path / "split0")
     assert stored.hierarchy.source.value_range == pytest.approx((low, high), abs=0.01 * (high - low))
     pixels = {row.id: read_picture(row, stored.sources, None) for row in stored.manifest.itertuples()}
@@ -84,5 +84,5 @@ def test_files_that_are_passed_over_are_counted_and_a_drives_own_are_not(tmp_pat
     found = find_pictures(tmp_path)
     assert [path.name for path in found] == ["0.png", "x.pbm", "x.pnm"]
     assert all(decode(path.read_bytes(), None).shape == (36, 48, 3) for path in found)
-    assert "passed over 3 file(s) that are not named as pictures: 2 .cr2, 1 with no extension" in caplog.text
+    assert "passed over 3 files not named as pictures: 2 .cr2, 1 with no extension" in caplog.text
     assert "lowest value" in faults_of(make_split, tmp_path, {"kind": "folder", "root": "a", "value_range": [9, 1]})

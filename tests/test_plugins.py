@@ -6,7 +6,7 @@ import sys
 import pandas as pd
 from builders import LEAVES, LEVELS, photo_folder, tiny_recipe, write
 
-from finegrain.runs.run import Run
+from finegrain.study.results.run import Run
 
 PLUGIN = """
 from pathlib import Path

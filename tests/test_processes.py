@@ -11,9 +11,9 @@ import torch
 from builders import OUTLIERS, TINY, coloured, photo_folder, scorer_of, tiny_recipe, weights_of, write
 
 import finegrain
-from finegrain.evaluation.outputs import SavedOutputs
-from finegrain.execution.reopen import stored_recipe
-from finegrain.runs.run import Run
+from finegrain.study.evaluate.outputs import SavedOutputs
+from finegrain.study.results.run import Run
+from finegrain.study.run.reopen import stored_recipe
 
 pytestmark = pytest.mark.xdist_group("processes")
 
@@ -36,11 +36,11 @@ SCRIPT = """
 import json, os, sys
 from pathlib import Path
 import finegrain
-from finegrain.evaluation import outputs as saved
+from finegrain.study.evaluate import outputs as saved
 from finegrain.api import run as running
 from finegrain.detector import batches
-from finegrain.detector.embedder import Embedder
-from finegrain.inference import features
+from finegrain.models.encoder import Embedder
+from finegrain.models import features
 
 folder, seen, messages, outputs_of = Path(sys.argv[1]), [], [], saved.outputs_of
 

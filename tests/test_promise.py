@@ -9,7 +9,7 @@ from simulated import World
 from sklearn.metrics import roc_auc_score
 
 from finegrain import Detector
-from finegrain.detector.fitting.hidden_classes import hide_together
+from finegrain.detector.hidden_classes import hide_together
 from finegrain.scores import SCORES
 from finegrain.scores.fit_data import FitData
 
@@ -78,7 +78,7 @@ def test_a_small_class_among_large_ones_is_accepted_and_named_in_a_warning():
     world = Gaussians(12, apart=1)
     detector = Detector.fit(*world.draw(np.geomspace(3, 1000, 12).round().astype(int)))
     assert world.accepted_by_class(detector, 200).min() >= 0.8
-    assert "accepted: '0'." in detector.bundle.info.warnings[0]
+    assert "accepted: '0'." in detector.info.warnings[0]
 
 
 def test_a_varied_class_is_accepted_too():
@@ -127,7 +127,7 @@ def test_add_prints_what_fresh_rows_get_or_no_figure(fitted):
     world, _, _, detector = fitted
     new = world.siblings[0]
     few = detector.add(*world.draw([new], 3, burst=8, alike=0.9)[:2]).changes
-    assert "24 picture(s). With 3 different object(s), it is too early" in few
+    assert "24 pictures. With 3 different objects, it is too early" in few
     bigger = detector.add(*world.draw([new], 15, burst=4, alike=0.9)[:2])
     low, high = (int(share) / 100 for share in re.search(r"likely (\d+)% to (\d+)%", bigger.changes).groups())
     assert low <= (bigger.predict(world.draw([new], 500)[0]).answer == new[1]).mean() <= high
@@ -151,4 +151,4 @@ def test_one_known_row_marked_irrelevant_is_named_and_does_no_harm(fitted):
     known = world.draw(world.known, 40)[0]
     before, after = ((one.predict(known).verdict == "known").mean() for one in (detector, wrong))
     assert after == pytest.approx(before, abs=0.01)
-    assert any("marked irrelevant" in warning for warning in wrong.bundle.info.warnings)
+    assert any("marked irrelevant" in warning for warning in wrong.info.warnings)

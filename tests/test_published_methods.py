@@ -8,11 +8,11 @@ from scipy.stats import entropy
 from sklearn.metrics import adjusted_rand_score
 
 import finegrain
+from finegrain._util.errors import Faults
 from finegrain.methods import METHODS, mcd, udg
 from finegrain.models.outputs import Outputs
-from finegrain.planning.resolve import read_recipes
-from finegrain.runtime.errors import Faults
 from finegrain.scores import SCORES
+from finegrain.study.plan.resolve import read_recipes
 
 
 def test_mcd_gives_the_reference_hinge_and_score_and_uses_outliers_only_at_the_end():

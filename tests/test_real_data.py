@@ -6,13 +6,13 @@ from builders import DATA, needs_data, network_of, sets_of, tiny_recipe, write
 from PIL import Image
 
 import finegrain
+from finegrain._util.errors import Faults
+from finegrain._util.paths import shipped
+from finegrain.data.hierarchy import load_hierarchy
+from finegrain.data.hierarchy_labels import labelled_records
+from finegrain.data.lineage import VERDICTS
 from finegrain.methods import METHODS
-from finegrain.runs.verdicts import VERDICTS
-from finegrain.runtime.errors import Faults
-from finegrain.runtime.paths import shipped
-from finegrain.splits.hierarchy import load_hierarchy
-from finegrain.splits.holdouts import choose_holdouts
-from finegrain.splits.labels import labelled_records
+from finegrain.study.splits.holdouts import choose_holdouts
 
 
 def holdouts_of(name):

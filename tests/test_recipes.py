@@ -3,10 +3,10 @@ from builders import OUTLIERS, faults_of, photo_folder, tiny_recipe, write
 from stand_ins import write_whole_datasets
 
 import finegrain
-from finegrain.planning.resolve import read_recipes
-from finegrain.runtime.errors import Faults
-from finegrain.runtime.paths import shipped
-from finegrain.splits.hierarchy import load_hierarchy
+from finegrain._util.errors import Faults
+from finegrain._util.paths import shipped
+from finegrain.data.hierarchy import load_hierarchy
+from finegrain.study.plan.resolve import read_recipes
 
 
 def read(*references, overrides=()):

@@ -8,10 +8,10 @@ from builders import LEVELS, photo_folder, tiny_recipe, write
 from sklearn.metrics import roc_auc_score
 
 import finegrain
-from finegrain.reporting import canvas, numbers
-from finegrain.reporting.caveats import caveats
-from finegrain.reporting.sorting import sort_into_studies
-from finegrain.runs.run import Run
+from finegrain.study.report import canvas, numbers
+from finegrain.study.report.caveats import caveats
+from finegrain.study.report.sorting import sort_into_studies
+from finegrain.study.results.run import Run
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +97,7 @@ def test_repeats_with_other_scores_or_outliers_are_not_averaged(tmp_path):
 def test_finished_runs_are_skipped(study, monkeypatch):
 
     reported = []
-    monkeypatch.setattr("finegrain.execution.schedule.execute", None)
+    monkeypatch.setattr("finegrain.study.run.schedule.execute", None)
     monkeypatch.setattr("finegrain.api.run.write_report", lambda runs, *rest: reported.extend(runs))
     finegrain.run(study / "study.yaml", study / "out", seeds="0,1", draws=2)
     assert len(reported) == 8

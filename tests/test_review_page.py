@@ -132,9 +132,7 @@ def test_a_review_by_keyboard_becomes_a_bigger_detector_even_after_a_move(folder
     assert code == 0, printed
     assert f"New class Icterid/=new, é: {sizes[0] - 1} picture" in printed
     assert f"More of maker1/{ODD}2: {sizes[1]} picture" in printed and f"Irrelevant: {sizes[2]} picture" in printed
-    assert all(
-        str(tmp_path) in name for name in finegrain.Detector.load(tmp_path / "bigger").bundle.examples.table.id[-5:]
-    )
+    assert all(str(tmp_path) in name for name in finegrain.Detector.load(tmp_path / "bigger").examples.table.id[-5:])
 
 
 def test_work_outlasts_a_reload_a_second_tab_a_larger_batch_and_the_browser(folder, visit, tmp_path):
@@ -233,7 +231,7 @@ def test_a_box_is_shown_in_its_frame_and_the_table_keeps_it_with_its_group(folde
     expect(page.locator(".frame polygon")).to_be_visible()
     press(page, "Escape a k ArrowDown Enter")
     (tmp_path / "labels.csv").write_text(page.evaluate("table.write().text"), encoding="utf-8")
-    added = finegrain.add(folder / "detector", tmp_path / "labels.csv", tmp_path / "new").bundle.examples
+    added = finegrain.add(folder / "detector", tmp_path / "labels.csv", tmp_path / "new").examples
     expected = finegrain.Detector.load(folder / "detector").embed(
         Image.open(tmp_path / "frames/a.png").crop((10, 20, 70, 60))
     )

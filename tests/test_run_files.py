@@ -12,7 +12,7 @@ from builders import LEVELS, faults_of, photo_folder, picture, same_weights, tin
 from ruamel.yaml import YAML
 
 import finegrain
-from finegrain.methods.baseline import Baseline
+from finegrain.methods.base import Baseline
 from finegrain.scores import SCORES
 
 

@@ -6,7 +6,7 @@ from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
 import finegrain
-from finegrain.runtime.paths import shipped
+from finegrain._util.paths import shipped
 
 
 @pytest.fixture(scope="module")

@@ -7,12 +7,11 @@ import torch
 from builders import DATA, LEAVES, needs_data, scorer_of
 from scipy.stats import spearmanr
 
-from finegrain.compute.tensor_files import load_tensors, save_tensors
+from finegrain._util.tensors import load_tensors, save_tensors
 from finegrain.models.outputs import Outputs
 from finegrain.scores import SCORES
-from finegrain.scores.base import ModelScore
+from finegrain.scores.base import Fitted, ModelScore
 from finegrain.scores.fit_data import FitData
-from finegrain.scores.fitted import Fitted
 from finegrain.scores.hierarchical import mass_off_path, node_numbers
 
 # `class_names` needs a text tower, and is tested with one.
@@ -279,7 +278,7 @@ def test_scores_rank_as_pytorch_ood_does(name, scorer):
 def test_odin_ranks_as_pytorch_ood_does(scorer):
     from pytorch_ood.detector import ODIN
 
-    from finegrain.inference.inputs import pixel_inputs
+    from finegrain.models.features import pixel_inputs
 
     rows, network = scorer.split.manifest.set == "L3", scorer.model[0]()
     images = torch.cat(

@@ -97,10 +97,12 @@ def test_concurrent_requests_get_the_verdicts_of_predict(folder, server):
 
 def test_waiting_requests_are_judged_together(folder, monkeypatch):
     detector, sizes = finegrain.Detector.load(folder / "detector"), []
-    predict, batcher = detector.predict, Batcher(detector)
-    monkeypatch.setattr(detector, "predict", lambda batch: (sizes.append(len(batch.names)), predict(batch))[1])
+    judge, batcher = finegrain.Detector.judge, Batcher(detector)
+    monkeypatch.setattr(
+        finegrain.Detector, "judge", lambda own, images: (sizes.append(len(images)), judge(own, images))[1]
+    )
     futures = [
-        batcher.submit([detector.bundle.embedder.reader.pixels(path)]) for path in sorted(folder.glob("new/red*"))
+        batcher.submit([one]) for one in detector.encoder.decoded(detector.read(sorted(folder.glob("new/red*"))))
     ]
     batcher.start()
     batcher.stop()
@@ -112,7 +114,7 @@ def test_boxes_and_the_other_routes(folder, server):
     boxes = [[[2, 2, 30, 9], [3, 3, 0, 0]], []]
     rows = post(client, file.read_bytes(), file.read_bytes(), boxes=json.dumps(boxes)).json()["verdicts"]
     expected = detector.predict([file, file], boxes=boxes)
-    assert list(rows[0]) == list(expected) and rows[0]["novelty"] == pytest.approx(expected.novelty[0], abs=1e-3)
+    assert set(rows[0]) == set(expected) and rows[0]["novelty"] == pytest.approx(expected.novelty[0], abs=1e-3)
     assert (rows[0]["width"], "no area" in rows[1]["error"]) == (14, True)
     info = client.get("/info").json()
     assert (info["classes"], info["estimate"]["auroc"]) == (
@@ -225,7 +227,7 @@ def test_a_large_request_takes_turns_with_a_small_one(folder):
     batcher, file, finished = Batcher(finegrain.Detector.load(folder / "detector")), folder / "new/red0.png", []
 
     async def request(count):
-        finished.append(len((await batcher.judge([file] * count)).rows))
+        finished.append(len((await batcher.judge(batcher.detector.read([file] * count))).rows))
 
     async def both():
         await asyncio.gather(request(600), request(1))

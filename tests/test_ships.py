@@ -8,8 +8,8 @@ from builders import faults_of, sets_of, write
 from stand_ins import ship_object, write_ships
 
 import finegrain
-from finegrain.images.store import stored_images
-from finegrain.sources.ship_tree import NAMES, TYPES
+from finegrain.data.sources.ship_rs_imagenet import NAMES, TYPES
+from finegrain.data.store import stored_images
 
 
 @pytest.fixture

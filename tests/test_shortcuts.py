@@ -10,9 +10,9 @@ from builders import LEAVES, OUTLIERS, faults_of, network_of, picture, random_ba
 from torch import nn
 
 import finegrain
-from finegrain.compute.large_tensors import room_for
-from finegrain.images.augment import Augmenter, default_steps
-from finegrain.images.batches import Batch
+from finegrain._util.tensors import room_for
+from finegrain.data.augment import Augmenter, default_steps
+from finegrain.data.loader import Batch
 from finegrain.methods import METHODS
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.backbones.stems import Stem
@@ -98,15 +98,15 @@ def test_outputs_and_neighbours_on_disk_give_the_same_scores(tmp_path, monkeypat
     recipe = tiny_recipe(tmp_path, train={"epochs": 1}, scores=["knn", "nnguide", "vim", "msp"])
     expected = finegrain.train(recipe, tmp_path / "in-memory").scores
     for name, value in (("large_tensors.IN_MEMORY_BYTES", 2000), ("large_tensors.ROWS_AT_ONCE", 7)):
-        monkeypatch.setattr(f"finegrain.compute.{name}", value)
+        monkeypatch.setattr(f"finegrain._util.{name.replace('large_tensors', 'tensors')}", value)
     monkeypatch.setattr("finegrain.scores.neighbours._BANK_ROWS", 4)
     pd.testing.assert_frame_equal(finegrain.train(recipe, tmp_path / "on-disk").scores, expected, rtol=1e-9)
     assert not room_for((1000,), torch.float64).untyped_storage().resizable()
 
 
 def test_the_detector_reuses_the_scores_of_the_recipe_and_its_corrupted_copies(tmp_path, monkeypatch):
-    from finegrain.evaluation.shift import CorruptedTestSet
     from finegrain.scores.gaussian import Discriminant
+    from finegrain.study.evaluate.shift import CorruptedTestSet
 
     calls = []
     for owner, name in ((Discriminant, "fit"), (CorruptedTestSet, "outputs")):

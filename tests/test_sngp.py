@@ -5,13 +5,13 @@ from builders import OUTLIERS, faults_of, network_of, random_batch, scorer_of, t
 from torch import nn
 
 import finegrain
-from finegrain.execution.reopen import stored_recipe
 from finegrain.methods import METHODS
 from finegrain.models.heads.duq import Duq, KernelHead
 from finegrain.models.heads.sngp import GaussianProcessHead, Sngp, random_directions
 from finegrain.models.heads.spectral import OperatorNorm, SpectralBound
 from finegrain.models.outputs import Outputs
 from finegrain.scores import SCORES
+from finegrain.study.run.reopen import stored_recipe
 
 
 @pytest.fixture(autouse=True)

@@ -8,14 +8,15 @@ from builders import DATA, LEAVES, TREE, faults_of, make_split, needs_data, phot
 from PIL import Image
 
 import finegrain
-from finegrain.images.store import stored_images
-from finegrain.sources import SOURCES
-from finegrain.sources import ship_tree as ships
-from finegrain.sources.imagenet_lists import CLASS_LISTS
+from finegrain.data.sources import SOURCES
+from finegrain.data.sources import ship_rs_imagenet as ships
+from finegrain.data.sources.imagenet_lists import CLASS_LISTS
+from finegrain.data.store import stored_images
+from finegrain.study.images import images_of
 
 
 def pixels_of(split, size=(8, 8)):
-    return stored_images(split.manifest, split.sources, size).take(range(len(split.manifest)))
+    return stored_images(images_of(split.manifest, split.sources), size).take(range(len(split.manifest)))
 
 
 def test_leaf_folders_take_their_lineage_from_the_tree(tmp_path):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import finegrain
-from finegrain.runtime.errors import RunError
-from finegrain.splits.audit import verify
+from finegrain._util.errors import RunError
+from finegrain.study.splits.audit import verify
 
 HOLDOUT = {"maker": ["C"], "family": ["B2"], "variant": ["b"]}
 

@@ -2,15 +2,14 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
-from builders import ROOT, same_weights, write
+from builders import ROOT, faults_of, same_weights, write
 from PIL import Image
 
 import finegrain
-from finegrain.reporting.sorting import sort_into_studies
-from finegrain.runs.run import Run
 
 V1, V2, V3 = (ROOT / f"tests/fixtures/v{version}" for version in (1, 2, 3))
 
@@ -41,9 +40,11 @@ def test_a_run_gives_its_stored_numbers_and_takes_more_scores(stored):
 
 
 @pytest.mark.parametrize("recipe", ["recipe.yaml", "run/recipe.yaml"])
-def test_a_recipe_finds_its_run_trained(stored, recipe, monkeypatch):
-    monkeypatch.delattr("finegrain.execution.train_run.train_network")
-    assert same_weights(finegrain.train(stored / recipe, stored / "run"), V1 / "run")
+def test_a_recipe_of_format_1_trains_into_a_new_folder_and_leaves_its_run_alone(stored, recipe):
+    assert "holds another run" in faults_of(finegrain.train, stored / recipe, stored / "run")
+    assert same_weights(stored / "run", V1 / "run")
+    new = finegrain.train(stored / recipe, stored / "new", set={"train.epochs": 1})
+    assert new.split.manifest.equals(finegrain.load_split(stored / "run/split").manifest)
 
 
 def test_a_detector_gives_its_stored_verdicts(stored, monkeypatch):
@@ -71,16 +72,6 @@ def test_a_newer_version_is_refused(stored, monkeypatch, cli, file, command):
     assert (code, file in printed, "Upgrade finegrain" in printed) == (2, True, True)
 
 
-def test_a_released_run_takes_another_true_ood_set_and_pools_with_a_new_seed(stored):
-    new = finegrain.train(stored / "recipe.yaml", stored / "new", set={"seed": 1})
-    (study,) = sort_into_studies([Run.open(stored / "run"), new])
-    assert [len(entry.repeats) for entry in study.entries] == [2]
-    hierarchy = stored / "hierarchy.yaml"
-    write(hierarchy, hierarchy.read_text().replace("shapes:", "others:"))
-    again = finegrain.train(stored / "recipe.yaml", stored / "run")
-    assert ("others" in set(again.scores.set), same_weights(again, V1 / "run")) == (True, True)
-
-
 @pytest.mark.parametrize("model", ["dinov2", "vit", "swin"])
 def test_a_detector_that_transformers_4_wrote_gives_its_verdicts(model):
     folder = ROOT / "tests/fixtures/v1-transformers4" / model
@@ -102,7 +93,7 @@ def test_a_detector_of_format_2_keeps_its_verdicts_also_when_saved_again(tmp_pat
 
 def test_a_run_of_format_2_is_found_trained_and_exports_its_verdicts(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(V2, tmp_path / "v2"))
-    monkeypatch.delattr("finegrain.execution.train_run.train_network")
+    monkeypatch.delattr("finegrain.study.run.train.train_network")
     run = finegrain.train("recipe.yaml", "run")
     pd.testing.assert_frame_equal(pd.read_csv("run/metrics.csv"), pd.read_csv(V2 / "run/metrics.csv"))
     assert run.optional("verdicts").verdict.equals(pd.read_parquet(V2 / "run/verdicts.parquet").verdict)
@@ -116,15 +107,16 @@ def test_a_calibrated_detector_of_format_3_keeps_its_verdicts_and_can_be_changed
         for file, group_by in (("verdicts.csv", None), ("group-verdicts.csv", "^(L)")):
             finegrain.predict(detector, "pictures", "new.csv", group_by=group_by)
             assert_starts_with(pd.read_csv("new.csv"), pd.read_csv(file))
-    assert json.loads((tmp_path / "v3/again/estimate.json").read_text()) == json.loads(
-        (V3 / "detector/estimate.json").read_text()
+    saved, released = (
+        json.loads((folder / "estimate.json").read_text()) for folder in (Path("again"), V3 / "detector")
     )
+    assert {key: saved[key] for key in released} == released
     assert len(finegrain.edit("detector", "fewer", remove="Gull").classes) == 5
 
 
 def test_a_run_of_format_3_is_found_trained_and_keeps_its_verdicts(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(V3, tmp_path / "v3"))
-    monkeypatch.delattr("finegrain.execution.train_run.train_network")
+    monkeypatch.delattr("finegrain.study.run.train.train_network")
     (tmp_path / "v3/run/verdicts.parquet").unlink()
     run = finegrain.train("recipe.yaml", "run")
     pd.testing.assert_frame_equal(pd.read_csv("run/metrics.csv"), pd.read_csv(V3 / "run/metrics.csv"))

@@ -6,10 +6,10 @@ import pytest
 from builders import OUTLIERS, faults_of, same_weights, tiny_recipe, write
 
 import finegrain
+from finegrain._util.errors import Faults
+from finegrain._util.parallel import usable_cores
 from finegrain.methods.oe import OutlierExposure
-from finegrain.planning.planner import plan_runs
-from finegrain.runtime.errors import Faults
-from finegrain.runtime.launch import usable_cores
+from finegrain.study.plan.planner import plan_runs
 
 ONE_EPOCH = {"epochs": 1}
 

@@ -19,12 +19,12 @@ from builders import (
 from PIL import Image
 
 import finegrain
-from finegrain.images.augment import Augmenter, default_steps
+from finegrain.data.augment import Augmenter, default_steps
 from finegrain.methods import METHODS
 from finegrain.models.backbones.base import Backbone
 from finegrain.training.checkpoints import Checkpoint
-from finegrain.training.optimizers import learning_rate
 from finegrain.training.settings import TrainSettings
+from finegrain.training.steps import learning_rate
 
 SMALL = {"ensemble": {"members": 2}, "hdr": {"members": 3}, "a2d": {"members": 2}, "divdis": {"members": 2}}
 SMALL |= {"mc_dropout": {"passes": 2}, "split_ensemble": {"threshold": 1, "groups": 2}}
@@ -72,7 +72,7 @@ def test_a_run_holds_what_the_contract_names(trained):
 def test_calibration_agrees_with_scikit_learn(trained):
     from sklearn.metrics import brier_score_loss, log_loss
 
-    from finegrain.evaluation.outputs import SavedOutputs
+    from finegrain.study.evaluate.outputs import SavedOutputs
 
     is_test = (trained.split.manifest.set == "test").to_numpy()
     probabilities = SavedOutputs.load(trained.folder / "outputs.safetensors").outputs.logits.double().softmax(1).numpy()
@@ -123,7 +123,7 @@ def test_the_seed_decides_and_the_workers_do_not(tmp_path):
 
 
 def test_each_epoch_has_every_image_once_and_augments_it_anew():
-    from finegrain.images.batches import TrainingBatches
+    from finegrain.data.loader import TrainingBatches
 
     images = [np.asarray(picture(seed=seed, size=(24, 24))) for seed in range(21)]
     augment = Augmenter(default_steps((24, 24), (24, 24)), (24, 24))
@@ -221,7 +221,7 @@ def test_outliers_are_checked_against_the_evaluation_sets(tmp_path, caplog):
         tmp_path, {"true_ood": {"dogs": dogs}}, method="oe", outliers=pool | {"exclude": "imagenet-aircraft"}
     )
     assert "Outliers: 8 kept + 5 dropped" in finegrain.check(recipe)
-    assert "share 1 class(es) with the set 'dogs'" in caplog.text
+    assert "share 1 class with the set 'dogs'" in caplog.text
     assert "n01440764/copy.jpg = dogs/" in caplog.text
     caplog.clear()
     assert "Outliers: 8 kept" in finegrain.check(recipe, set=["outliers.exclude=[imagenet-dogs]"])
@@ -264,7 +264,7 @@ def test_scores_are_added_without_the_model(trained, tmp_path, cli):
 def test_settings_and_the_headline_score_are_chosen_on_tuning_holdouts(tmp_path):
     from sklearn.metrics import roc_auc_score
 
-    from finegrain.reporting.study import Measured
+    from finegrain.study.report.study import Measured
 
     scores = ["msp", "mahalanobis", {"name": "knn", "tune": {"k": [1, 5, 40]}}]
     assert "no `tuning` hold-outs" in faults_of(finegrain.check, tiny_recipe(tmp_path, scores=scores))

@@ -36,7 +36,7 @@ def test_an_edit_equals_a_fresh_fit_on_the_same_examples(fitted):
     assert edited.classes == fresh.classes
     pd.testing.assert_frame_equal(edited.predict(batch), fresh.predict(batch))
     assert edited.estimate["auroc"] == fresh.estimate["auroc"] != detector.estimate["auroc"]
-    assert [event.action for event in edited.bundle.info.history] == ["fit", "edit"]
+    assert [event.action for event in edited.info.history] == ["fit", "edit"]
     assert all(words in edited.changes for words in ("Merged maker01/model01-1", "Removed 1", "Forgot 5"))
 
 
@@ -60,7 +60,7 @@ def test_calibrating_restores_the_rate_at_a_new_site_and_outlasts_later_changes(
     (there, names, _), fresh = world.draw(world.known, 40), world.draw(world.known, 150)[0] + shift
     assert (before := accepted(detector, fresh)) < 0.9
     new = detector.calibrate(np.concatenate([there + shift, features[:7]]), [*names, *lineages[:7]])
-    assert "7 picture(s) are left out" in new.changes
+    assert "learnt from them: 7 pictures" in new.changes
     assert float(new.changes.partition("It accepted ")[2][:4]) == pytest.approx(100 * before, abs=5)
     caught = 1 - accepted(new, world.draw(world.siblings, 100)[0] + shift)
     assert new.estimate["caught"] == pytest.approx(caught, abs=0.15)
@@ -86,7 +86,7 @@ def test_the_commands_edit_calibrate_and_explain(tmp_path, monkeypatch, cli):
     assert (table.example_1.tolist(), table.example_3[0][:4]) == (["red/3.png", ""], "red/")
 
     code, printed = cli("calibrate", "first", "site")
-    assert (code, "New class green: 20 picture(s), 100% caught" in printed, "Nothing is written" in printed) == (
+    assert (code, "New class green: 20 pictures, 100% caught" in printed, "Nothing is written" in printed) == (
         0,
         1,
         1,

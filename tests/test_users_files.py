@@ -13,10 +13,10 @@ from PIL import Image
 from stand_ins import write_aircraft
 
 import finegrain
-from finegrain.files import workbooks
-from finegrain.files.pictures import PictureError, decode
-from finegrain.files.tables import read_table
-from finegrain.files.yaml import read_document
+from finegrain._util import spreadsheets as workbooks
+from finegrain._util.tables import read_table
+from finegrain._util.yaml import read_document
+from finegrain.data.decode import PictureError, decode
 
 LEAVES = [("Saab", "NA"), ("Saab", "None"), ("Bréguet", "007"), ("Bréguet", "747")]
 HEADER = ["path", "maker", "model", "split", "xmin", "ymin", "xmax", "ymax"]

@@ -11,7 +11,7 @@ from torch import nn
 
 import finegrain
 from finegrain.scores.base import head_logits
-from finegrain.splits.manifest import read_picture
+from finegrain.study.splits.manifest import read_picture
 
 pytestmark = pytest.mark.xdist_group("wrapped")
 

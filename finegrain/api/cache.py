@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from finegrain.config.settings import as_list
-from finegrain.runtime.errors import InputError, suggest
-from finegrain.runtime.locks import GATE, cache_to_itself
-from finegrain.runtime.paths import CACHE_PARTS, cache_folder, cache_root
+from finegrain._util.config import as_list
+from finegrain._util.errors import InputError, suggest
+from finegrain._util.locks import GATE, cache_to_itself
+from finegrain._util.paths import CACHE_PARTS, cache_folder, cache_root
 
 
 def cache(parts: str | Sequence[str] = (), *, clear: bool = False) -> str:

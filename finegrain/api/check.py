@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from finegrain._util.config import Overrides
+from finegrain._util.errors import Faults
+from finegrain._util.locks import using_cache
+from finegrain._util.paths import PathLike, find_yaml, several, shipped
+from finegrain._util.progress import log
+from finegrain._util.yaml import read_document
 from finegrain.api.split import make_split
-from finegrain.config.overrides import Overrides
-from finegrain.detector.rule.thresholds import shortage
-from finegrain.evaluation.verdicts import calibration_images
-from finegrain.files.yaml import read_document
-from finegrain.planning.plan import summaries
-from finegrain.planning.planner import plan_runs
-from finegrain.runtime.errors import Faults
-from finegrain.runtime.locks import using_cache
-from finegrain.runtime.paths import PathLike, find_yaml, several, shipped
-from finegrain.runtime.progress import log
+from finegrain.detector.thresholds import shortage
+from finegrain.study.evaluate.verdicts import calibration_images
+from finegrain.study.plan.plan import summaries
+from finegrain.study.plan.planner import plan_runs
 
 
 @using_cache()

@@ -6,22 +6,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from finegrain.config.settings import validate
-from finegrain.evaluation.evaluate_run import evaluate_run, open_scorer
-from finegrain.evaluation.request import Request, columns
-from finegrain.evaluation.scorer import score_faults
-from finegrain.execution.reopen import reopen
-from finegrain.files.yaml import Document, Place, parse_override
-from finegrain.planning.recipe import ScoreList
-from finegrain.runs.run import OUTPUTS, Run
-from finegrain.runtime.errors import Faults
-from finegrain.runtime.locks import locked, using_cache
-from finegrain.runtime.paths import PathLike
+from finegrain._util.config import validate
+from finegrain._util.errors import Faults
+from finegrain._util.locks import locked, using_cache
+from finegrain._util.paths import PathLike
+from finegrain._util.yaml import Document, Place, parse_override
+from finegrain.data.catalogue import find_catalogue
 from finegrain.scores import SCORES
 from finegrain.scores.base import ModelCapabilities, ModelScore, Score
-from finegrain.splits.catalogue import find_catalogue
-from finegrain.splits.manifest import Split
-from finegrain.splits.relocation import relocated
+from finegrain.study.evaluate.evaluate import evaluate_run, open_scorer
+from finegrain.study.evaluate.request import Request, columns
+from finegrain.study.evaluate.scorer import score_faults
+from finegrain.study.plan.recipe import ScoreList
+from finegrain.study.results.run import OUTPUTS, Run
+from finegrain.study.run.reopen import reopen
+from finegrain.study.splits.manifest import Split
+from finegrain.study.splits.relocation import relocated
 
 Scores = str | Sequence[str | dict[str, Any] | Score]
 

@@ -8,28 +8,27 @@ import torch
 from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
+from finegrain._util.config import validate
+from finegrain._util.errors import Faults, InputError, listed
+from finegrain._util.hashing import digest
+from finegrain._util.locks import locked, using_cache
+from finegrain._util.outputs import check_output
+from finegrain._util.paths import PathLike
+from finegrain._util.tensors import tensors_digest
+from finegrain._util.yaml import Document, Place
 from finegrain.api.evaluate import Scores, chosen_scores
 from finegrain.api.split import load_split
-from finegrain.compute.tensor_files import released_tensors_digest, tensors_digest
-from finegrain.config.lineage import path_of
-from finegrain.config.settings import validate
-from finegrain.evaluation.diagnostics import misordered_classes
-from finegrain.evaluation.evaluate_run import evaluate_run, open_scorer
-from finegrain.evaluation.probing import tensors_in
-from finegrain.evaluation.request import Request, with_added
-from finegrain.evaluation.scorer import Model
-from finegrain.evaluation.wrapped import Features, Wrapped
-from finegrain.files.folders import check_output, holds, read_info
-from finegrain.files.yaml import Document, Place
+from finegrain.data.hierarchy import Tree
+from finegrain.data.lineage import path_of
 from finegrain.methods.base import Method
 from finegrain.models.settings import ModelSettings
-from finegrain.runs.run import Run
-from finegrain.runtime.errors import Faults, InputError, listed
-from finegrain.runtime.hashing import digest
-from finegrain.runtime.locks import locked, using_cache
-from finegrain.runtime.paths import PathLike
-from finegrain.splits.manifest import Split
-from finegrain.splits.tree import Tree
+from finegrain.study.evaluate.diagnostics import misordered_classes
+from finegrain.study.evaluate.evaluate import evaluate_run, open_scorer
+from finegrain.study.evaluate.request import Request, with_added
+from finegrain.study.evaluate.scorer import Model, tensors_in
+from finegrain.study.evaluate.wrapped import Features, Wrapped
+from finegrain.study.results.run import Run
+from finegrain.study.splits.manifest import Split
 
 _SIZES = {"image_size", "resize"}
 
@@ -71,10 +70,6 @@ def evaluate_model(
         with torch.no_grad():  # What `forward` and `features` do shows in no weight.
             behaviour = tensors_digest(network(settings.blank(2).to(network.device)))
         with locked(folder):
-            if holds(folder, "run") and "training" not in (info := read_info(folder, "run")):
-                sizes |= {"backbone": "resnet18", "pretrained": True, "freeze": None, "head": "linear"}
-                released = digest(released_tensors_digest(state), network.order, sizes, split.fingerprint)
-                key = released if info["key"] == released else key
             check_output(folder, "run", key)
             loaded, label = Model(lambda: network, settings), name or folder.resolve().name
             run = Run(folder, {"key": key, "weights": digest(key, behaviour), "fingerprint": split.fingerprint})

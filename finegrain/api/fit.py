@@ -1,26 +1,25 @@
 """`fit`: a detector from labelled pictures."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from finegrain.adaptation.search import Choice
-from finegrain.boxes.placing import check_unused
-from finegrain.compute import distributed
-from finegrain.config.lineage import IRRELEVANT
-from finegrain.config.overrides import Overrides
+from finegrain._util import distributed
+from finegrain._util.config import Overrides
+from finegrain._util.io import comma_list
+from finegrain._util.locks import using_cache
+from finegrain._util.outputs import check_output
+from finegrain._util.paths import PathLike
+from finegrain._util.progress import log
+from finegrain.api.shares import embed_in_shares
+from finegrain.data.labels import BoxOptions, LabelOptions
+from finegrain.data.lineage import IRRELEVANT
+from finegrain.data.read import irrelevant_folder, read_labelled, with_irrelevant
 from finegrain.detector.detector import Detector
-from finegrain.detector.fitting.from_pictures import choose, fit_pictures, key_of
-from finegrain.detector.fitting.options import fit_options
-from finegrain.execution.embedding import embed_in_shares
-from finegrain.files.folders import check_output
-from finegrain.files.text import comma_list
-from finegrain.runtime.errors import InputError
-from finegrain.runtime.locks import using_cache
-from finegrain.runtime.paths import PathLike
-from finegrain.runtime.progress import log
-from finegrain.sources.boxes import boxes_source
-from finegrain.splits.labelled import irrelevant_folder, read_labelled, read_labelled_boxes
+from finegrain.detector.first_fit import choose, fit_pictures, key_of
+from finegrain.detector.options import fit_options
+from finegrain.detector.search.search import Choice
 
 
 @using_cache()
@@ -50,7 +49,7 @@ def fit(
     Args:
         source: Class folders, a table of labels, or a hierarchy file. With `boxes`, the folder of the frames.
         out: The detector's folder. The same call goes on with work that was interrupted.
-        levels: The label columns, or names for the depths of the folders, from the top.
+        levels: The label columns, or names for the depths of the folders, from the top. `_` skips a depth.
         group: What the pictures of one object share: a table's column, or else `folder` or a pattern in their names.
         irrelevant: A folder of pictures that are to be called foreign.
         effort: `quick` takes one small backbone, `standard` searches for the best frozen one, `thorough` also tunes it.
@@ -75,30 +74,21 @@ def fit(
     cropping = {
         key: value for key, value in {"margin": margin, "square": square, "turn": turn}.items() if value is not None
     }
-    choice_of_boxes = {"min_confidence": min_confidence, "categories": comma_list(categories)}
-    frames = boxes_source(
-        source, boxes, cropping=cropping, broken="skip" if skip_broken else "error", **choice_of_boxes
-    )
-    if frames:
-        pictures = read_labelled_boxes(frames, comma_list(levels), group)
-    else:
-        check_unused(min_confidence, categories)
-        if cropping:
-            raise InputError(f"--{min(cropping)} says how boxes are cut out. Add --boxes, or leave it out.")
-        pictures = read_labelled(source, comma_list(levels), group, data, skip_broken)
+    chosen_boxes = BoxOptions(boxes, min_confidence, categories)
+    images = read_labelled(source, LabelOptions(comma_list(levels), group, data, skip_broken, chosen_boxes, cropping))
     if irrelevant is not None:
-        pictures = pictures.with_irrelevant(IRRELEVANT, irrelevant_folder(irrelevant), skip_broken)
-    check_output(folder, "detector", key_of(pictures, options))
-    known = pictures.known
-    log.info("Learning %s classes from %s pictures", f"{known.lineage.nunique():,}", f"{len(known):,}")
+        images = with_irrelevant(images, IRRELEVANT, irrelevant_folder(irrelevant), skip_broken=skip_broken)
+    check_output(folder, "detector", key_of(images, options))
+    log.info("Learning %s classes from %s pictures", f"{len(images.classes):,}", f"{len(images.labelled):,}")
+
     with distributed.working_together():
-        chosen = distributed.on_main_process(lambda: (found := choose(pictures, options)) and found.dump())
+        chosen = distributed.on_main_process(lambda: (found := choose(images, options)) and found.dump())
     choice = Choice.load(chosen) if chosen else None
-    embed_in_shares(pictures, choice.model if choice else options.recipe.model, slurm)
+    embed_in_shares(images, choice.model if choice else options.recipe.model, slurm)
     made: list[Detector] = []
 
     def finish() -> None:
-        made.append(Detector(fit_pictures(pictures, options, choice), str(out)))
+        made.append(replace(fit_pictures(images, options, choice), origin=str(out)))
         made[0].save(folder)
 
     with distributed.working_together():

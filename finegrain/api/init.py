@@ -7,21 +7,20 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from finegrain._util.errors import InputError
+from finegrain._util.io import comma_list, write_text
+from finegrain._util.outputs import check_writable
+from finegrain._util.paths import PathLike, data_folder
+from finegrain._util.progress import log
 from finegrain.api.schema import schema
-from finegrain.config.lineage import Lineage
-from finegrain.files.folders import check_writable
-from finegrain.files.text import clean_name, comma_list
-from finegrain.runtime.atomic import write_text
-from finegrain.runtime.errors import InputError
-from finegrain.runtime.paths import PathLike, data_folder
-from finegrain.runtime.progress import log
-from finegrain.sources.boxes import boxes_source
-from finegrain.sources.camtrap_dp import CamtrapDP, package_in
-from finegrain.sources.folder import Folder, folder_levels
-from finegrain.sources.guessing import announced, guess_columns
-from finegrain.sources.table import LabelTable
-from finegrain.splits.short_lineages import settled
-from finegrain.splits.tree import Tree
+from finegrain.data.boxes.yolo import is_data_file
+from finegrain.data.hierarchy import Tree
+from finegrain.data.labels import BoxOptions, LabelOptions, find_labels
+from finegrain.data.lineage import Lineage
+from finegrain.data.sources.base import FileSource
+from finegrain.data.sources.boxes import Boxes
+from finegrain.data.sources.folder import Folder
+from finegrain.data.sources.table import LabelTable
 
 _HIERARCHY = """\
 # yaml-language-server: $schema=hierarchy.schema.json
@@ -93,44 +92,21 @@ def init(
     check_writable(folder)
     if present := [path for path in (*files, folder / "best.yaml") if path.exists()]:
         raise InputError(*(f"{path}: this file exists. Move it away, or choose another --out." for path in present))
-    if not data.exists():
+    if not data.exists() or (data.suffix.lower() in (".yaml", ".yml") and not is_data_file(data)):
         raise InputError(f"{source}: there is no such folder or table. Check the path.")
-    frames = boxes_source(data, boxes)
-    root = frames.root if frames else data if data.is_dir() else data.parent
-    place = _quoted(_relative_root(root, folder).as_posix())
-    if frames:
-        frames, levels = frames.with_levels(names)
-        turn = ", cropping: {turn: true}" if frames.cropping.turn else ""
-        labels = _quoted(Path(os.path.relpath(frames.boxes, root)).as_posix())
-        written, records = f"{{kind: boxes, root: {place}, boxes: {labels}{turn}}}", frames.records(levels)
-    elif package_in(data):
-        levels, written = names or list(CamtrapDP.levels), f"{{kind: camtrap_dp, root: {place}}}"
-        records = CamtrapDP(root=root).records(levels)
-    elif data.is_dir():
-        levels, written = (
-            names or folder_levels(data, Folder(root=data).records([])),
-            f"{{kind: folder, root: {place}}}",
-        )
-        records = Folder(root=data).records(levels)
-    else:
-        guess = announced(guess_columns(data, names))
-        columns = ", ".join(f"{role}: {_quoted(header)}" for role, header in guess.columns.items())
-        more = f", columns: {{{columns}}}" if columns else ""
-        written = f"{{kind: table, root: {place}, file: {_quoted(data.name)}{more}}}"
-        levels, records = guess.levels, LabelTable(root=root, file=data, columns=guess.columns).records(guess.levels)
-    if short := sum(not all(record.lineage) for record in records):
-        log.warning("%d picture(s) lack a name at some level. See `short_lineages` in the hierarchy.", short)
-    usable = (record for record in settled(records, levels, "pad", str(source)) if not record.dropped)
-    tree = Tree({tuple(map(clean_name, record.lineage)) for record in usable}, levels)
-    if any(len(leaf) != len(levels) for leaf in tree.leaves):
-        raise InputError(f"--levels: {source} has one depth of class folders. Name one level.")
+    labels = find_labels(data, LabelOptions(names, boxes=BoxOptions(boxes)))
+    found, levels = labels.source, labels.levels
+    assert isinstance(found, FileSource)
+    if labels.has_short_lineages:
+        log.warning("Some pictures lack a name at some level. See `short_lineages` in the hierarchy.")
+    tree = Tree({record.lineage for record in labels.records if not record.dropped}, levels)
     if len(tree.leaves) < 2:
         raise InputError(f"{source}: it holds one class, and a classifier needs two. Add more classes.")
     counts = _sample_sizes(tree)
     hierarchy = _HIERARCHY.format(
-        name=_quoted(root.name if frames else data.stem),
-        source=written,
-        short=_SHORT if short else "",
+        name=_quoted(found.root.name if isinstance(found, Boxes) else data.stem),
+        source=_source_line(found, folder),
+        short=_SHORT if labels.has_short_lineages else "",
         sizes=", ".join(f"{len(tree.at_depth(depth + 1))} at level {depth + 1}" for depth in range(len(levels))),
         rename=" Rename them as you like, here and below." if data.is_dir() else "",
         levels=f"[{', '.join(map(_quoted, levels))}]",
@@ -142,6 +118,20 @@ def init(
     write_text(folder / "best.yaml", _BEST.format(draws=" --draws 5" if counts else ""))
     schema(folder)
     return files
+
+
+def _source_line(source: FileSource, folder: Path) -> str:
+    """Write the source as a hierarchy has it."""
+    keys = {"kind": source.kind, "root": _quoted(_relative_root(source.root, folder).as_posix())}
+    if isinstance(source, Boxes):
+        keys["boxes"] = _quoted(Path(os.path.relpath(source.boxes, source.root)).as_posix())
+        keys |= {"cropping": "{turn: true}"} if source.cropping.turn else {}
+    elif isinstance(source, LabelTable) and isinstance(source.file, Path):
+        columns = ", ".join(f"{role}: {_quoted(header)}" for role, header in source.columns.items())
+        keys |= {"file": _quoted(source.file.name)} | ({"columns": f"{{{columns}}}"} if columns else {})
+    elif isinstance(source, Folder) and source.not_levels:
+        keys["not_levels"] = str(source.not_levels)
+    return f"{{{', '.join(f'{key}: {value}' for key, value in keys.items())}}}"
 
 
 def _relative_root(root: Path, folder: Path) -> Path:

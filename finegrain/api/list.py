@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from finegrain.config.settings import as_list
-from finegrain.files.yaml import read_document
-from finegrain.runtime.atomic import write_text
-from finegrain.runtime.errors import InputError, suggest
-from finegrain.runtime.paths import PathLike, Shelf, shelf_folder, shipped
+from finegrain._util.config import as_list
+from finegrain._util.errors import InputError, suggest
+from finegrain._util.io import write_text
+from finegrain._util.paths import PathLike, Shelf, shelf_folder, shipped
+from finegrain._util.yaml import read_document
 
 _SHELVES: tuple[Shelf, ...] = ("hierarchies", "recipes")
 

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import pandas as pd
 
+from finegrain._util.errors import Faults, InputError, counted, listed
+from finegrain._util.hashing import digest
+from finegrain._util.io import clean_name
+from finegrain._util.locks import locked, using_cache
+from finegrain._util.outputs import check_output
+from finegrain._util.paths import PathLike
+from finegrain._util.progress import log
+from finegrain._util.tables import Table, column_key, read_table
 from finegrain.api.split import load_split
-from finegrain.config.lineage import Lineage
-from finegrain.files.folders import check_output
-from finegrain.files.tables import Table, column_key, read_table
-from finegrain.files.text import clean_name
-from finegrain.runs.comparisons import LABEL_COLUMNS, evaluated_rows, labelled_rows
-from finegrain.runs.run import Run
-from finegrain.runtime.errors import Faults, InputError, listed
-from finegrain.runtime.hashing import digest
-from finegrain.runtime.locks import locked, using_cache
-from finegrain.runtime.paths import PathLike
-from finegrain.runtime.progress import log
-from finegrain.splits.manifest import Split
-from finegrain.splits.tree import Tree
+from finegrain.data.hierarchy import Tree
+from finegrain.data.lineage import LABEL_COLUMNS, Lineage
+from finegrain.study.results.comparisons import evaluated_rows, labelled_rows
+from finegrain.study.results.run import Run
+from finegrain.study.splits.manifest import Split
 
 Rows = dict[str, tuple[int, dict[str, str]]]
 _NOT_SCORES = {*LABEL_COLUMNS, "label", "attributes", "level", "group", "origin", "path", "box", "digest"}
@@ -52,7 +52,7 @@ def metrics(
         required = wanted
     for set_name, absent in required[~required.id.isin(rows)].groupby("set", sort=False):
         faults.add(
-            f"{table.path}: {len(absent):,} image(s) of the set '{set_name}' have no row: {listed(absent.id, 5)}. "
+            f"{table.path}: {counted(len(absent), 'image')} of the set '{set_name}' have no row: {listed(absent.id, 5)}. "
             "Score them all."
         )
     values = {column: _numbers(table, column, rows, faults) for column in names}

@@ -4,21 +4,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from finegrain.boxes.placing import whole_frames
-from finegrain.boxes.results.drawing import check_drawings, draw_frames
-from finegrain.boxes.results.formats import CSV, check_results, chosen_format, write_results
-from finegrain.boxes.results.judged import judged_boxes
-from finegrain.detector.batches import FileBatch
-from finegrain.detector.inputs import frame_of
-from finegrain.detector.verdicts import confidences
-from finegrain.execution.batches import divided, picture_detector, request_of
-from finegrain.files.table_output import write_table
-from finegrain.runtime.errors import Faults, InputError
-from finegrain.runtime.locks import using_cache
-from finegrain.runtime.paths import PathLike, several
+from finegrain._util.errors import Faults, InputError
+from finegrain._util.locks import using_cache
+from finegrain._util.paths import PathLike, several
+from finegrain._util.table_output import write_table
+from finegrain.api.shares import encoded, picture_detector
+from finegrain.data.boxes.drawing import check_drawings, draw_frames
+from finegrain.data.boxes.placing import whole_frames
+from finegrain.data.boxes.results import CSV, check_results, chosen_format, judged_boxes, write_results
+from finegrain.data.labels import BoxOptions
+from finegrain.data.read import box_columns_of, read_unlabelled, report_broken
+from finegrain.data.reading import ReadOptions
 
 
 @using_cache()
@@ -42,7 +40,7 @@ def predict(
 
     Args:
         detector: The detector's folder.
-        images: Pictures, or folders of them.
+        images: Pictures, folders of them, or a table of them, whose other columns come through.
         out: Where to write the verdicts, if anywhere.
         banner: Rows to cut off each picture's foot. By default, as many as in training.
         skip_broken: A broken picture gets a row with only its `error`. Without this, it then raises too.
@@ -61,41 +59,37 @@ def predict(
     Examples:
         >>> finegrain.predict("out/detector", "frames", "verdicts.json", boxes="md.json", categories="animal")
     """
-    faults, given = Faults(), list(map(Path, several(images)))
-    if group_by and (boxes or draw or format not in (None, CSV)):
+    faults, given, as_boxes = Faults(), list(map(Path, several(images))), format not in (None, CSV)
+    if group_by and (boxes or draw or as_boxes):
         raise InputError("--group-by gives several pictures one verdict, so it goes with no boxes. Leave one out.")
-    with faults.collect():
-        request = request_of(images, boxes, min_confidence, categories, as_boxes=format not in (None, CSV))
-        format = chosen_format(format, out, request.placed)
-        if out is not None:
-            check_results(Path(out), format, boxes, len(request.pictures))
-        if draw is not None:
-            check_drawings(Path(draw), given)
+    reading = ReadOptions()
     with faults.collect():
         loaded = picture_detector(detector)
+        reading = loaded.reading(banner)
+    with faults.collect():
+        batch, placed = read_unlabelled(images, reading, BoxOptions(boxes, min_confidence, categories))
+        format = chosen_format(format, out, placed)
+        if out is not None:
+            check_results(Path(out), format, boxes, len(batch))
+        if draw is not None:
+            check_drawings(Path(draw), given)
     faults.raise_any()
-    # Whole pictures are judged as such, even where they are written as boxes.
-    pictures = request.pictures if boxes else list(map(frame_of, request.pictures))
-    batch = FileBatch(Path(detector), pictures, banner)
-    with divided(batch, loaded, slurm) as is_main:
-        if not is_main:
-            return pd.DataFrame()
-        tables, errors, sure = [], list[str](), []
-        for part in [batch.whole(loaded)] if group_by else batch.parts(loaded):
-            tables.append(loaded.predict(part, group_by=group_by, explain=explain))
-            errors += part.errors
-            if format != CSV or draw:
-                sure.append(confidences(tables[-1], part))
-        table = request.in_given_order(pd.concat(tables, ignore_index=True))
-        if out is not None and format == CSV:
-            write_table(Path(out), table)
-        if sure:
-            placed, confidence = request.placed or whole_frames(given), np.zeros(len(table))
-            confidence[request.rows if request.placed else slice(None)] = np.concatenate(sure)
-            judged, reader = judged_boxes(placed, table, confidence, loaded.classes), loaded.bundle.embedder.reader
-            if out is not None and format != CSV:
-                write_results(Path(out), format, judged, loaded.bundle.info.name)
-            if draw is not None:
-                draw_frames(Path(draw), judged, reader.value_range)
-    request.report_broken(errors, "" if out is None else f"The other verdicts are in {out}. ", skip_broken)
+
+    if (ready := encoded(loaded, batch, slurm)) is None:
+        return pd.DataFrame()
+    batch = ready
+    found = loaded.judge(batch, group_by=group_by, explain=explain)
+    table = found.to_frame()
+    if out is not None and format == CSV:
+        write_table(Path(out), table)
+    if format != CSV or draw:
+        # Whole pictures are judged as such, even where they are written as boxes.
+        frames = placed or whole_frames(given, list(map(Path, batch.table.name)))
+        table = table.join(box_columns_of(frames)) if as_boxes and not placed else table
+        judged = judged_boxes(frames, table, found.confidences(), loaded.classes)
+        if out is not None and format != CSV:
+            write_results(Path(out), format, judged, loaded.info.name)
+        if draw is not None:
+            draw_frames(Path(draw), judged, reading.value_range)
+    report_broken(batch, placed, "" if out is None else f"The other verdicts are in {out}. ", skip_broken)
     return table

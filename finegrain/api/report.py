@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 
-from finegrain.config.overrides import Overrides, override_layers
-from finegrain.config.settings import validate
-from finegrain.files.folders import check_output, holds
-from finegrain.files.yaml import Document, Place
-from finegrain.reporting.page import write_report
-from finegrain.reporting.settings import ReportSettings
-from finegrain.runs.run import HISTORY, PREDICTIONS, SCORES_FILE, VERDICTS_FILE, Run
-from finegrain.runtime.errors import Faults, InputError
-from finegrain.runtime.locks import using_cache
-from finegrain.runtime.paths import PathLike, several
-from finegrain.runtime.progress import log
+from finegrain._util.config import Overrides, override_layers, validate
+from finegrain._util.errors import Faults, InputError
+from finegrain._util.locks import using_cache
+from finegrain._util.outputs import check_output, holds
+from finegrain._util.paths import PathLike, several
+from finegrain._util.progress import log
+from finegrain._util.yaml import Document, Place
+from finegrain.study.report.page import write_report
+from finegrain.study.report.settings import ReportSettings
+from finegrain.study.results.run import HISTORY, PREDICTIONS, SCORES_FILE, VERDICTS_FILE, Run
 
 
 @using_cache()

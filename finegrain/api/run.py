@@ -4,25 +4,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from finegrain.compute import distributed
-from finegrain.config.overrides import Overrides
-from finegrain.config.settings import as_list
-from finegrain.execution.run_folder import check_folder
-from finegrain.execution.schedule import carry_out, one_by_one
-from finegrain.execution.slurm import processes_per_job, slurm_runner
-from finegrain.files.folders import check_output, check_writable, holds
-from finegrain.planning.checks import batch_fault
-from finegrain.planning.plan import Plan, summaries
-from finegrain.planning.planner import plan_runs
-from finegrain.reporting.page import write_report
-from finegrain.reporting.settings import ReportSettings
-from finegrain.reporting.sorting import check_names
-from finegrain.runs.run import Run
-from finegrain.runtime.errors import Faults, InputError, RunError
-from finegrain.runtime.locks import using_cache
-from finegrain.runtime.paths import PathLike, several
-from finegrain.runtime.progress import log
+from finegrain._util import distributed
+from finegrain._util.config import Overrides, as_list
+from finegrain._util.errors import Faults, InputError, RunError
+from finegrain._util.locks import using_cache
+from finegrain._util.outputs import check_output, check_writable, holds
+from finegrain._util.paths import PathLike, several
+from finegrain._util.progress import log
+from finegrain._util.slurm import processes_per_job, slurm_runner
 from finegrain.scores import SCORES
+from finegrain.study.plan.checks import batch_fault
+from finegrain.study.plan.plan import Plan, summaries
+from finegrain.study.plan.planner import plan_runs
+from finegrain.study.report.page import write_report
+from finegrain.study.report.settings import ReportSettings
+from finegrain.study.report.sorting import check_names
+from finegrain.study.results.run import Run
+from finegrain.study.run.folder import check_folder
+from finegrain.study.run.schedule import carry_out, one_by_one
 
 Repeats = int | str | Sequence[int] | None
 

@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-from finegrain.files.folders import check_writable
-from finegrain.files.written import output_file
-from finegrain.planning.recipe import Recipe
-from finegrain.planning.schema import Schema, schema_of
-from finegrain.runtime.atomic import write_json
-from finegrain.runtime.paths import PathLike
-from finegrain.splits.hierarchy import Hierarchy
+from finegrain._util.io import write_json
+from finegrain._util.outputs import check_writable, output_file
+from finegrain._util.paths import PathLike
+from finegrain.data.hierarchy import Hierarchy
+from finegrain.study.plan.recipe import Recipe
+from finegrain.study.plan.schema import Schema, schema_of
 
 _READ_BEFORE_VALIDATION: dict[str, Schema] = {
     "extends": {"type": ["string", "null"], "description": "A recipe to start from."},

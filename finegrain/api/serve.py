@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from finegrain.execution.batches import picture_detector
-from finegrain.runtime.errors import InputError, needs_extra
-from finegrain.runtime.paths import PathLike
-from finegrain.runtime.progress import log
+from finegrain._util.errors import InputError, needs_extra
+from finegrain._util.paths import PathLike
+from finegrain._util.progress import log
+from finegrain.api.shares import picture_detector
 from finegrain.serving.server import TOKEN, bound_socket, check_host, run
 from finegrain.serving.task_pictures import TaskPictures
 

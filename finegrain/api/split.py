@@ -7,20 +7,19 @@ from typing import Any
 
 from PIL import Image
 
-from finegrain.files.folders import check_output, holds
-from finegrain.files.pictures import Size
-from finegrain.runtime.atomic import atomic_path
-from finegrain.runtime.errors import Faults, InputError
-from finegrain.runtime.hashing import digest
-from finegrain.runtime.locks import locked, using_cache
-from finegrain.runtime.paths import PathLike, cache_folder, find_yaml
-from finegrain.runtime.progress import log, progress
-from finegrain.runtime.threads import in_threads
-from finegrain.splits.build import build_split, survey
-from finegrain.splits.hierarchy import load_hierarchy
-from finegrain.splits.manifest import Split, read_picture
-from finegrain.splits.relocation import relocated
-from finegrain.splits.tree import Tree
+from finegrain._util.errors import Faults, InputError
+from finegrain._util.hashing import digest
+from finegrain._util.io import atomic_path
+from finegrain._util.locks import locked, using_cache
+from finegrain._util.outputs import check_output, holds
+from finegrain._util.parallel import in_threads
+from finegrain._util.paths import PathLike, cache_folder, find_yaml
+from finegrain._util.progress import log, progress
+from finegrain.data.decode import Size
+from finegrain.data.hierarchy import Tree, load_hierarchy
+from finegrain.study.splits.build import build_split, survey
+from finegrain.study.splits.manifest import Split, read_picture
+from finegrain.study.splits.relocation import relocated
 
 
 def make_split(hierarchy: PathLike, data: PathLike | None, draw: int, download: bool) -> Split:

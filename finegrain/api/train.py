@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from finegrain.config.overrides import Overrides
-from finegrain.execution.run_folder import check_folder
-from finegrain.execution.train_run import execute
-from finegrain.planning.plan import summaries
-from finegrain.planning.planner import plan_runs
-from finegrain.runs.run import Run
-from finegrain.runtime.errors import Faults
-from finegrain.runtime.locks import using_cache
-from finegrain.runtime.paths import PathLike
-from finegrain.runtime.progress import log
+from finegrain._util.config import Overrides
+from finegrain._util.errors import Faults
+from finegrain._util.locks import using_cache
+from finegrain._util.paths import PathLike
+from finegrain._util.progress import log
+from finegrain.study.plan.plan import summaries
+from finegrain.study.plan.planner import plan_runs
+from finegrain.study.results.run import Run
+from finegrain.study.run.folder import check_folder
+from finegrain.study.run.train import execute
 
 
 @using_cache()

@@ -3,9 +3,9 @@
 import logging
 import sys
 
+from finegrain._util.errors import InputError, RunError, running_short
+from finegrain._util.parallel import is_main_process
 from finegrain.cli.commands import app
-from finegrain.runtime.errors import InputError, RunError, running_short
-from finegrain.runtime.launch import is_main_process
 
 _FAULTS_SHOWN = 50
 _INTERRUPTED = 130
@@ -19,7 +19,7 @@ class _Printer(logging.Handler):
         self._warned: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        from finegrain.runtime.progress import console
+        from finegrain._util.progress import console
 
         text = record.getMessage()
         if record.levelno < logging.WARNING:

@@ -9,8 +9,8 @@ from typer.core import TyperGroup
 from typer.main import get_group
 
 import finegrain
+from finegrain._util.plugins import load_plugins
 from finegrain.cli import detector, study
-from finegrain.runtime.plugins import load_plugins
 
 _HEADINGS = {"Detector": detector.app, "Study": study.app}
 

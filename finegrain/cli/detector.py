@@ -6,6 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import finegrain
+from finegrain._util.errors import InputError
+from finegrain._util.parallel import is_main_process
 from finegrain.cli.flags import (
     Accept,
     Banner,
@@ -14,14 +16,13 @@ from finegrain.cli.flags import (
     Data,
     GroupBy,
     Images,
+    LeaveOutBroken,
     Levels,
     MinConfidence,
     Out,
     SkipBroken,
     Slurm,
 )
-from finegrain.runtime.errors import InputError
-from finegrain.runtime.launch import is_main_process
 
 app = Typer()
 
@@ -45,7 +46,7 @@ def fit(
     ] = None,
     data: Data = None,
     thumbnails: Annotated[bool, Option(help="Keep a few small pictures, for the card and for `discover`.")] = True,
-    skip_broken: Annotated[bool, Option("--skip-broken", help="Leave out missing and broken pictures.")] = False,
+    skip_broken: LeaveOutBroken = False,
     slurm: Slurm = None,
     boxes: Boxes = None,
     min_confidence: MinConfidence = 0.0,
@@ -82,7 +83,7 @@ def fit(
 
 
 def _show_estimate(detector: Any, out: Path) -> None:
-    from finegrain.detector.card.sentences import in_sentences
+    from finegrain.detector.sentences import in_sentences
 
     print(*in_sentences(detector.estimate), f"The detector is in {out}. Read {out / 'card.html'}", sep="\n")
 
@@ -124,7 +125,7 @@ def predict(
         draw=draw,
     )
     if is_main_process():
-        from finegrain.discovery.sentences import counts_of, outcomes_of
+        from finegrain.review.sentences import counts_of, outcomes_of
 
         answers = verdicts.answer.where(verdicts.answer != "", outcomes_of(verdicts))
         for path, answer in zip(verdicts.path, answers, strict=True) if len(verdicts) <= 20 else ():
@@ -159,7 +160,7 @@ def discover(
         categories=categories,
     )
     if is_main_process():
-        from finegrain.discovery.sentences import in_sentences
+        from finegrain.review.sentences import in_sentences
 
         print(*in_sentences(table), f"Review them in {out / 'index.html'}", sep="\n")
 
@@ -173,10 +174,18 @@ def add(
     boxes: Boxes = None,
     min_confidence: MinConfidence = 0.0,
     categories: Categories = "",
+    skip_broken: LeaveOutBroken = False,
 ) -> None:
     """Make a new detector that also knows some labelled pictures."""
     new = finegrain.add(
-        detector, labels, out, banner=banner, boxes=boxes, min_confidence=min_confidence, categories=categories
+        detector,
+        labels,
+        out,
+        banner=banner,
+        boxes=boxes,
+        min_confidence=min_confidence,
+        categories=categories,
+        skip_broken=skip_broken,
     )
     print(f"{new.changes}\nThe new detector is in {out}")
 
@@ -213,6 +222,7 @@ def calibrate(
     boxes: Boxes = None,
     min_confidence: MinConfidence = 0.0,
     categories: Categories = "",
+    skip_broken: LeaveOutBroken = False,
 ) -> None:
     """Check a detector on labelled pictures from elsewhere, and set its thresholds on them."""
     new = finegrain.calibrate(
@@ -224,6 +234,7 @@ def calibrate(
         boxes=boxes,
         min_confidence=min_confidence,
         categories=categories,
+        skip_broken=skip_broken,
     )
     print(new.changes)
     if out is None:

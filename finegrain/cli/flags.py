@@ -16,6 +16,7 @@ Gallery = Annotated[bool, Option("--gallery", help="Put the pictures of the wors
 Images = Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...")]
 Banner = Annotated[int | None, Option(min=0, help="Rows to cut off each image's foot. [default: as in training]")]
 SkipBroken = Annotated[bool, Option("--skip-broken", help="Exit with 0 even if some images are broken.")]
+LeaveOutBroken = Annotated[bool, Option("--skip-broken", help="Leave out missing and broken pictures.")]
 GroupBy = Annotated[
     str | None,
     Option(metavar="folder|PATTERN", help="What the pictures of one object share: a folder, or a part of their names."),
@@ -23,7 +24,10 @@ GroupBy = Annotated[
 Slurm = Annotated[
     str | None, Option(metavar="KEY=VALUE,...", help="Send the work to Slurm, as in partition=gpu,gpus_per_node=1.")
 ]
-Levels = Annotated[str | None, Option(metavar="A,B,C", help="The label columns or level names, from the top.")]
+Levels = Annotated[
+    str | None,
+    Option(metavar="A,B,C", help="The label columns or level names, from the top. _ skips a depth of folders."),
+]
 Accept = Annotated[float | None, Option(help="The share of known pictures to accept. [default: 0.95]")]
 Boxes = Annotated[
     Path | None, Option(metavar="PATH", help="Boxes in the frames: COCO, YOLO, VOC, DOTA, MegaDetector or a table.")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import finegrain
+from finegrain._util.parallel import is_main_process
 from finegrain.cli.flags import (
     Boxes,
     Data,
@@ -18,7 +19,6 @@ from finegrain.cli.flags import (
     Set,
     Slurm,
 )
-from finegrain.runtime.launch import is_main_process
 
 app = Typer()
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from finegrain.config.lineage import Lineage, path_of
-from finegrain.files.text import as_it_looks, clean_name
-from finegrain.runtime.errors import Faults, InputError, listed, suggest
-from finegrain.runtime.progress import log
+from finegrain._util.errors import Faults, InputError, counted, listed, suggest
+from finegrain._util.io import as_it_looks, clean_name
+from finegrain._util.progress import log
+from finegrain.data.lineage import Lineage, path_of
 
 
 def edited_classes(
@@ -87,7 +87,7 @@ def _renamed(node: Lineage, name: str, classes: Sequence[Lineage]) -> Lineage:
     if is_whole and (name.startswith("/") or any(known[0] == path[0] for known in classes)):
         return path
     if name.startswith("/"):
-        raise InputError(f"rename: the path '{name}' must have {len(node)} name(s), as '{path_of(node)}' has.")
+        raise InputError(f"rename: the path '{name}' must have {counted(len(node), 'name')}, as '{path_of(node)}' has.")
     if len(path) > 1:
         log.warning("'%s' is taken for one name. To move '%s', write its whole new path after a /.", name, node[-1])
     return (*node[:-1], name)

@@ -1,7 +1,7 @@
-"""The detector that a program holds."""
+"""The detector that a program holds. Every command goes through it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path, PurePath
 from typing import Any
@@ -10,42 +10,56 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from finegrain.compute.distributed import using_device
-from finegrain.config.lineage import Lineage
-from finegrain.config.overrides import Overrides
-from finegrain.config.settings import as_list
-from finegrain.detector.embedder import EmbeddedBatch
-from finegrain.detector.fitting.examples import Examples, row_hashes
-from finegrain.detector.given_boxes import given_boxes
-from finegrain.detector.inputs import Crop, Picture, as_pictures, by_frame, id_of, name_of
-from finegrain.detector.labels import as_group_names, as_groups, as_lineages
-from finegrain.detector.reader import Reader
-from finegrain.detector.storage.bundle import Bundle
-from finegrain.detector.stored_examples import nearest_examples, rows_named
-from finegrain.detector.verdicts import group_verdicts, picture_verdicts, with_users_labels
-from finegrain.files.folders import check_output
-from finegrain.runtime.errors import InputError, listed
-from finegrain.runtime.locks import locked
-from finegrain.runtime.paths import PathLike
-from finegrain.runtime.progress import log
-from finegrain.sources.groups import BY_FOLDER, groups_of
-from finegrain.splits.spellings import with_known_spelling
-
+from finegrain._util.config import Overrides, as_list
+from finegrain._util.distributed import using_device
+from finegrain._util.errors import InputError, listed
+from finegrain._util.paths import PathLike
+from finegrain._util.progress import log
+from finegrain.data.arguments import as_group_names, as_images, as_lineages
+from finegrain.data.groups import BY_FOLDER, groups_of
+from finegrain.data.imageset import ImageSet
+from finegrain.data.lineage import Lineage
+from finegrain.data.names import check_spelling, with_known_spelling
+from finegrain.data.reading import ReadOptions
+from finegrain.detector.estimate import Estimate
+from finegrain.detector.examples import nearest_examples
+from finegrain.detector.info import DetectorInfo
+from finegrain.detector.predictions import Predictions, judge_groups, judge_pictures
+from finegrain.detector.rule import Rule
+from finegrain.detector.thumbnails import Thumbnails
+from finegrain.methods.base import Baseline, Method
+from finegrain.models.encoder import Encoder
 
 # Methods that fit, discover or save import their modules when called: a service that only predicts needs none of them.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Detector:
     """Says of each picture whether it is known, novel or foreign. It never changes, and threads may share it.
+
+    Get one from `Detector.load`, `Detector.fit` or `Detector.from_run`.
 
     Examples:
         >>> detector = finegrain.Detector.load("out/detector")
         >>> detector.predict(["a.jpg", "b.jpg"]).answer
     """
 
-    changes = ""
+    encoder: Encoder
+    rule: Rule
+    info: DetectorInfo
+    examples: ImageSet | None = None
+    """The features that it was fitted on. Only a plain classifier on a frozen backbone has them."""
+    estimate: Estimate = field(default_factory=Estimate)
+    """How good it is, as in `estimate.caught.value`. It is also the dictionary of `estimate.json`."""
+    thumbnails: Thumbnails = field(default_factory=Thumbnails)
+    calibration_set: ImageSet | None = None
+    """What `calibrate` was given. Every later fit sets its thresholds on these again."""
+    method: Method = Baseline()
+    """What builds the network again when it is loaded."""
+    origin: str = "This detector"
+    """What messages call it."""
+    changes: str = ""
     """If this detector was made from another: what it gained and lost, in words."""
-
-    def __init__(self, bundle: Bundle, origin: str = "This detector", changes: str = "") -> None:
-        self.bundle, self._origin, self.changes = bundle, origin, changes
 
     def __repr__(self) -> str:
         return f"<Detector of {len(self.classes):,} classes>"
@@ -53,17 +67,12 @@ class Detector:
     @property
     def classes(self) -> list[Lineage]:
         """Each known class, as its names from the top of the tree down."""
-        return list(self.bundle.rule.classes)
+        return list(self.rule.classes)
 
     @property
     def levels(self) -> list[str]:
         """The names of the tree's levels."""
-        return list(self.bundle.info.levels)
-
-    @property
-    def estimate(self) -> Mapping[str, Any]:
-        """How good it is, as `estimate.json` has it: `accuracy`, `accepted`, `caught`, `auroc` and more."""
-        return deepcopy(self.bundle.estimate)
+        return list(self.info.levels)
 
     @classmethod
     def load(cls, folder: PathLike, *, device: str | None = None) -> "Detector":
@@ -73,8 +82,33 @@ class Detector:
             folder: The detector's folder.
             device: Such as `cpu`, `cuda:1` or `mps`. By default $FINEGRAIN_DEVICE, or else the best there is.
         """
+        from finegrain.detector.storage import load_detector
+
         with using_device(device):
-            return cls(Bundle.load(Path(folder)), str(folder))
+            return load_detector(Path(folder))
+
+    @classmethod
+    def from_run(
+        cls,
+        run: PathLike,
+        *,
+        novel: str | None = None,
+        accept: float | None = None,
+        data: PathLike | None = None,
+        thumbnails: bool = False,
+    ) -> "Detector":
+        """Make the detector of a study's trained run.
+
+        Args:
+            run: The run's folder.
+            novel: A score to use in place of the recipe's.
+            accept: The share of known pictures to accept, in place of the recipe's.
+            data: The folder of the run's pictures, if they have moved.
+            thumbnails: Whether to keep a few training pictures of each class.
+        """
+        from finegrain.study.export import detector_of_run
+
+        return detector_of_run(Path(run), novel, accept, data, thumbnails)
 
     @classmethod
     def fit(
@@ -88,6 +122,7 @@ class Detector:
         levels: Sequence[str] | None = None,
         effort: str = "standard",
         irrelevant: Any = None,
+        boxes: Any = None,
         set: Overrides = (),
     ) -> "Detector":
         """Make a detector of labelled pictures, or of your own features.
@@ -101,18 +136,18 @@ class Detector:
             levels: The names of the tree's levels.
             effort: For pictures: `quick`, `standard` or `thorough`, as in `finegrain fit`.
             irrelevant: Pictures or features of what is to be called foreign.
+            boxes: As for `predict`. There is then one lineage for each box.
             set: Recipe keys that the search must keep, as in `{"model.image_size": 112}`.
 
         Examples:
             >>> detector = finegrain.Detector.fit(paths, species, groups=bursts, effort="quick")
             >>> detector.estimate["caught"]
         """
-        from finegrain.detector.fitting.from_arguments import fit_given
-        from finegrain.detector.fitting.options import fit_options
+        from finegrain.detector.first_fit import fit_given
+        from finegrain.detector.options import fit_options
 
         options = fit_options(effort, set, at="Detector.fit", accept=accept, precision=precision)
-        given = list(features) if isinstance(features, Iterator) else features
-        return cls(fit_given(given, lineages, groups, levels, irrelevant, options))
+        return fit_given(features, lineages, options, groups, levels, irrelevant, boxes)
 
     def predict(
         self,
@@ -141,35 +176,37 @@ class Detector:
         Examples:
             >>> detector.predict(["reef.jpg"], boxes=[[(40, 25, 120, 80), (300, 90, 64, 64)]]).answer
         """
-        if boxes is not None:
-            given = given_boxes(pictures, boxes)
-            table = self.predict(given.crops, groups=groups, group_by=group_by, banner=banner, explain=explain)
-            return table if groups is not None or group_by else table.join(given.columns())
-        rule, examples = self.bundle.rule, self.bundle.examples
-        if (groups is not None or group_by) and rule.calibration.groups is None:
+        images = self.read(pictures, banner, boxes)
+        return self.judge(images, groups=groups, group_by=group_by, explain=explain).to_frame()
+
+    def judge(
+        self, images: ImageSet, *, groups: Any = None, group_by: str | None = None, explain: bool = False
+    ) -> Predictions:
+        """Do what `predict` does, for a set that has been read, and return the verdicts as `Predictions`."""
+        rule, examples, by_group = self.rule, self.examples, groups is not None or bool(group_by)
+        if by_group and rule.calibration.groups is None:
             raise InputError(
-                f"{self._origin}: it has no thresholds for groups. Export its run again, with a score that does not "
+                f"{self.origin}: it has no thresholds for groups. Export its run again, with a score that does not "
                 "run the model: finegrain export RUN --out DETECTOR"
             )
         if explain and not (examples and rule.calibration.groups):
-            raise InputError(f"{self._origin}: it holds no examples to explain with. Make it with `finegrain fit`.")
-        batch = self._embed(pictures, banner)
+            raise InputError(f"{self.origin}: it holds no examples to explain with. Make it with finegrain fit.")
+        images = self.encode(images)
+        outputs = self.encoder.outputs_of(images.usable)
         if groups is None and group_by:
-            _warn_of_groups_across_folders(batch.names, groups := _groups_by(group_by, batch), group_by)
-            if not any(groups):
-                log.warning("No picture's name holds the pattern '%s', so each is judged alone.", group_by)
-        if groups is None:
-            table, features, rows = picture_verdicts(rule, batch), batch.outputs.features, None
+            _warn_of_odd_groups(images, groups := _groups_by(group_by, images), group_by)
+        if by_group:
+            found = judge_groups(rule, images, outputs, groups, self.info.settings.accept, examples)
         else:
-            table, features = group_verdicts(rule, batch, groups, self.bundle.info.settings.accept)
-            rows = as_groups(groups, len(batch.names))[0].numpy()[[not error for error in batch.errors]]
+            found = judge_pictures(rule, images, outputs, examples)
         if explain and examples and rule.calibration.groups:
-            table = table.join(nearest_examples(examples, features, rule.calibration.groups.scale, table.error == ""))
-        return with_users_labels(table, batch.outputs.features, examples, rows)
+            scale = rule.calibration.groups.scale
+            return found.with_columns(nearest_examples(examples, found.outputs.features, scale, found.images.is_usable))
+        return found
 
     def embed(self, pictures: Any) -> NDArray[np.float32]:
-        """The N x D features that the scores read, for pictures as `predict` takes them."""
-        return self._embed(pictures).features().numpy()
+        """Compute the N x D features that the scores read, for pictures as `predict` takes them."""
+        return self.encode(self.read(pictures)).require_sound().features.numpy()
 
     def discover(
         self,
@@ -192,20 +229,13 @@ class Detector:
         Returns:
             `predict`'s table with `cluster`, which counts from 1 for the clearest proposed class and is missing for a
             picture in none; that class's `cluster_p` and `cluster_note`; and the picture's `object`. The table's
-            `attrs` hold `drift_p`, `has_moved`, and `unknown_share`, which is NaN if the whole batch has moved.
+            `attrs` hold `drift_p`, `has_moved`, and `unknown_share`: a lower bound, or NaN if the batch has moved.
         """
-        from finegrain.detector.discovering import discovered
+        from finegrain.detector.discovery.batch import discovered
 
-        given = None if boxes is None else given_boxes(pictures, boxes)
-        batch = self._embed(given.crops if given else pictures, banner)
-        if groups is None and (pattern := group_by or self.bundle.info.group_pattern):
-            groups = _groups_by(pattern, batch)
-        if any(isinstance(picture, Crop) for picture in batch.pictures):
-            groups = _with_frames(as_group_names(groups, len(batch.names)), batch.pictures, self.bundle.embedder.reader)
-        table = discovered(self.bundle, batch, groups)
-        if given:
-            table[list(given.columns())] = given.columns()
-        return table
+        images = self.encode(self.read(pictures, banner, boxes))
+        stated = None if group_by or not any(images.column("group")) else images.column("group")
+        return discovered(self, self._grouped(images, stated if groups is None else groups, group_by))
 
     def add(
         self, pictures: Any, lineages: Any, *, groups: Any = None, banner: int | None = None, boxes: Any = None
@@ -219,13 +249,10 @@ class Detector:
             banner: As for `predict`.
             boxes: As for `predict`. There is then one lineage for each box.
         """
-        from finegrain.detector.editing import added, examples_of
+        from finegrain.detector.edit import added, examples_of
 
-        pictures = pictures if boxes is None else given_boxes(pictures, boxes).crops
-        stored = examples_of(self.bundle, self._origin)
-        given, draw = self._labelled(pictures, lineages, groups, banner)
-        bundle, changes = added(self.bundle, stored, given, draw)
-        return type(self)(bundle, changes=changes)
+        examples_of(self)
+        return added(self, self._labelled(pictures, lineages, groups, banner, boxes))
 
     def edit(
         self,
@@ -249,16 +276,11 @@ class Detector:
             >>> detector.edit(rename={"747-4": "747-400"}, remove=["A380"])
         """
         from finegrain.detector.class_edits import edited_classes
-        from finegrain.detector.editing import edited, examples_of
+        from finegrain.detector.edit import edited, examples_of
 
-        stored = examples_of(self.bundle, self._origin)
+        examples_of(self)
         classes = edited_classes(self.classes, rename or {}, as_list(remove), as_list(keep))
-        site = self.bundle.site
-        held = stored.joined(site) if site else stored
-        is_forgotten = np.isin(np.arange(len(held)), [] if forget is None else self._rows_of(forget, held))
-        site = site and site.without(is_forgotten[len(stored) :])
-        bundle, changes = edited(self.bundle, stored, classes, is_forgotten[: len(stored)], site)
-        return type(self)(bundle, changes=changes)
+        return edited(self, classes, None if forget is None else self.read(forget))
 
     def calibrate(
         self,
@@ -280,74 +302,68 @@ class Detector:
             banner: As for `predict`.
             boxes: As for `add`.
         """
-        from finegrain.detector.recalibrating import recalibrated
+        from finegrain.detector.recalibrate import recalibrated
 
         if accept is not None and not 0 < accept < 1:
             raise InputError(f"accept is {accept}. Give a share between 0 and 1, such as 0.95.")
-        batch = self._embed(pictures if boxes is None else given_boxes(pictures, boxes).crops, banner)
-        given, _ = self._labelled(batch, lineages, groups, banner)
-        bundle, changes = recalibrated(self.bundle, given, batch.outputs, accept or self.bundle.info.settings.accept)
-        return type(self)(bundle, changes=changes)
+        given = self._labelled(pictures, lineages, groups, banner, boxes)
+        return recalibrated(self, given, accept or self.info.settings.accept)
 
-    def save(self, folder: PathLike) -> Path:
-        """Write this detector into a new folder, for `load` and the commands. Returns the folder."""
-        from finegrain.detector.storage.writing import write_detector
+    def save(self, folder: PathLike, *, onnx: bool = False) -> Path:
+        """Write this detector into a new folder, for `load` and the commands, and return the folder.
 
-        with locked(Path(folder)):
-            check_output(Path(folder), "detector", self.bundle.info.key)
-            write_detector(self.bundle, Path(folder))
+        With `onnx`, the folder also gets the graphs of `export --onnx`.
+        """
+        from finegrain.detector.storage import save_detector
+
+        save_detector(self, Path(folder), onnx)
         return Path(folder)
 
-    def _embed(self, pictures: Any, banner: int | None = None) -> EmbeddedBatch:
-        info, embedder = self.bundle.info, self.bundle.embedder.with_banner(banner)
-        if not isinstance(batch := pictures, EmbeddedBatch):
-            batch = embedder.embed(pictures, self.bundle.rule.novel, self._origin, info.feature_names)
-        if info.trained_on_boxes and not all(isinstance(picture, Crop) for picture in batch.pictures):
-            _warn_once(
-                f"{self._origin} learnt from objects cropped to their boxes. Give it crops like those, or boxes."
-            )
-        return batch
+    def reading(self, banner: int | None = None) -> ReadOptions:
+        """How it reads pictures: as in training, but for another `banner` if one is given."""
+        return self.encoder.reading if banner is None else replace(self.encoder.reading, banner=banner)
 
-    def _rows_of(self, given: Any, stored: Examples) -> list[int]:
-        """A picture is found by its content. If its file is gone, its name serves."""
-        from finegrain.detector.fitting.objects import find_same
+    def read(self, pictures: Any, banner: int | None = None, boxes: Any = None) -> ImageSet:
+        """Turn the arguments of `predict` into a set. No picture is opened yet."""
+        encoder = self.encoder
+        width = encoder.width if encoder.takes_features else None
+        return as_images(pictures, self.reading(banner), boxes, encoder.reads_pictures, width, self.info.feature_names)
 
-        pictures, rows = as_pictures(given, self.bundle.embedder.reads_pictures), list[int]()
-        if pictures is not None:
-            names = [name for name in map(name_of, pictures) if name and not Path(name).is_file()]
-            rows = [row for name in names for row in rows_named(stored, name)]
-            given = [picture for picture in pictures if name_of(picture) not in names]
-        if len(given):
-            rows += find_same(self._embed(given).features(), stored.features)[:, 1].tolist()
-        rows += find_same(stored.features[rows], stored.features)[:, 1].tolist()  # It may be learnt and calibrated on.
-        if not rows:
-            raise InputError(
-                f"forget: {self._origin} holds none of these. `predict --explain` shows its examples' ids."
-            )
-        if len(set(rows)) < len(pictures or ()):
-            log.warning(
-                "Only %d of the %d pictures to forget are among its examples.", len(set(rows)), len(pictures or ())
-            )
-        return rows
+    def encode(self, images: ImageSet, cache: bool = False) -> ImageSet:
+        """Run its network on a set, unless that has been done. With `cache`, the outputs are kept on disk."""
+        if images.sources and not images.outputs:
+            if len(images) and not self.encoder.reads_pictures:
+                raise InputError(
+                    f"{self.origin}: it was fitted on embeddings, and cannot read pictures. Pass their embeddings."
+                )
+            if self.info.trained_on_boxes and images.table.box[images.is_usable].isna().any():
+                _warn_once(
+                    f"{self.origin} learnt from objects cropped to their boxes. Give it crops like those, or boxes."
+                )
+        elif "logits" not in images.outputs and not self.encoder.takes_features:
+            raise InputError(f"{self.origin}: its verdicts need more than the features. Pass the pictures.")
+        return self.encoder.encode(images, cache)
 
-    def _labelled(
-        self, pictures: Any, lineages: Any, groups: Any, banner: int | None
-    ) -> tuple[Examples, Callable[[str], bytes | None]]:
-        """Examples, and what draws their thumbnails."""
-        batch, reader = self._embed(pictures, banner), self.bundle.embedder.with_banner(banner).reader
-        if not len(features := batch.features()):
+    def _labelled(self, pictures: Any, lineages: Any, groups: Any, banner: int | None, boxes: Any) -> ImageSet:
+        """Encode pictures with their labels. A set from the reader has those already."""
+        if not len(images := self.read(pictures, banner, boxes)):
             raise InputError("pictures: there are none. Pass at least one.")
-        labels = with_known_spelling(as_lineages(lineages, len(features), len(self.levels), True), self.classes)
-        names, pattern = as_group_names(groups, len(features)), self.bundle.info.group_pattern
-        if pattern:
-            names = [given or found for given, found in zip(names, _groups_by(pattern, batch), strict=True)]
-        hashes = reader.hashes_of(batch.pictures) or row_hashes(features)
-        names = _with_frames(names, batch.pictures, reader) if batch.pictures else names
-        by_hash = dict(zip(hashes, batch.pictures, strict=False))
-        examples = Examples.of(
-            features, labels, id=list(map(id_of, batch.pictures)) or batch.names, hash=hashes, group=names
+        if not isinstance(pictures, ImageSet):
+            labels = with_known_spelling(as_lineages(lineages, len(images), len(self.levels), True), self.classes)
+            check_spelling(labels, self.classes, "lineages")
+            images = images.assign(role="irrelevant").relabelled(dict(enumerate(labels))).hashed()
+            images = self._grouped(images, groups, None)
+        return self.encode(images).require_sound()
+
+    def _grouped(self, images: ImageSet, groups: Any, pattern: str | None) -> ImageSet:
+        """Name each picture's object: as given, or else by a pattern, or else by its box's frame."""
+        names = as_group_names(groups, len(images))
+        if pattern := pattern or self.info.group_pattern:
+            names = [given or found for given, found in zip(names, _groups_by(pattern, images), strict=True)]
+        rows = zip(names, images.table.box, images.table.name, images.table.digest, images.table.path, strict=True)
+        return images.assign(
+            group=[group or (name or own or f"frame {path}" if box else "") for group, box, name, own, path in rows]
         )
-        return examples.without_private_paths(), lambda key: reader.thumbnail(by_hash[key]) if key in by_hash else None
 
 
 @cache
@@ -355,21 +371,15 @@ def _warn_once(text: str) -> None:
     log.warning("%s", text)
 
 
-def _with_frames(groups: Sequence[str], pictures: Sequence[Picture], reader: Reader) -> list[str]:
-    """A box that has no group gets its frame's name."""
-    frames: list[str] = []
-    for run in by_frame(pictures):
-        frames += [name_of(run[0]) or reader.hashes_of(run[:1])[0] if isinstance(run[0], Crop) else ""] * len(run)
-    return [group or frame for group, frame in zip(groups, frames, strict=True)]
+def _groups_by(pattern: str, images: ImageSet) -> list[str]:
+    groups = groups_of(list(map(PurePath, images.table.name)), pattern)
+    return [group if name else "" for group, name in zip(groups, images.table.name, strict=True)]
 
 
-def _groups_by(pattern: str, batch: EmbeddedBatch) -> list[str]:
-    groups = groups_of(list(map(PurePath, batch.names)), pattern)
-    return [group if name else "" for group, name in zip(groups, batch.names, strict=True)]
-
-
-def _warn_of_groups_across_folders(paths: Sequence[str], groups: Sequence[str], pattern: str) -> None:
-    folders = pd.Series([str(PurePath(path).parent) for path in paths]).groupby(list(groups)).nunique()
+def _warn_of_odd_groups(images: ImageSet, groups: Sequence[str], pattern: str) -> None:
+    if not any(groups):
+        log.warning("No picture's name holds the pattern '%s', so each is judged alone.", pattern)
+    folders = pd.Series([str(PurePath(path).parent) for path in images.table.name]).groupby(list(groups)).nunique()
     if pattern != BY_FOLDER and len(spread := folders[(folders > 1) & (folders.index != "")]):
         log.warning(
             "The pictures of %s lie in several folders, and are judged as one object. If each folder numbers its "

@@ -1,1 +1,1 @@
-"""Metrics and their intervals, as pure functions. In every score, higher means more unusual."""
+"""Metrics and intervals, as pure functions that need no torch."""

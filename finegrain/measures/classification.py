@@ -1,11 +1,13 @@
-"""Accuracy and calibration on known images."""
+"""How well classes and their ancestors are named."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from finegrain.data.lineage import Lineage, ancestry, path_of, tree_distance
 from finegrain.measures.intervals import Estimate, Floats, Scale
 
 BINS = 15
@@ -48,3 +50,20 @@ def classification_estimates(
         estimates["ece"] = jackknife(calibration_error, units, details.confidence.to_numpy(), correct)
         estimates |= {name: jackknife(np.mean, units, details[name].to_numpy()) for name in SCALES}
     return estimates
+
+
+def compressed_paths(classes: Sequence[Lineage]) -> list[list[Lineage]]:
+    """Each class's way down from the root, without the inner nodes that have one child."""
+    children = Counter(node[:-1] for node in {leaf[:depth] for leaf in classes for depth in range(1, len(leaf) + 1)})
+    return [[node for node in ancestry(leaf)[1:] if children[node] != 1] for leaf in classes]
+
+
+def balanced_metrics(
+    classes: Sequence[Lineage], truths: Sequence[Lineage], answers: Sequence[Lineage]
+) -> tuple[float, float]:
+    """The recall of the exact node and the tree distance, averaged per true node. Nodes with one child are gone."""
+    kept = {node for path in compressed_paths(classes) for node in path}
+    routes = {node: tuple(path_of(step) for step in ancestry(node) if step in kept) for node in {*truths, *answers}}
+    distances = pd.Series([tree_distance(routes[a], routes[b]) for a, b in zip(truths, answers, strict=True)])
+    nodes = pd.factorize(pd.Series([routes[truth] for truth in truths]))[0]
+    return (distances == 0).groupby(nodes).mean().mean(), distances.groupby(nodes).mean().mean()

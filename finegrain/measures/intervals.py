@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, logit, stdtr, stdtrit
 
-from finegrain.runtime.hashing import shuffled
+from finegrain._util.hashing import shuffled
 
 Floats = NDArray[np.float64]
 Scale = Literal["rate", "positive", "difference"]

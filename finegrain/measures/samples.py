@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from finegrain.config.lineage import Lineage
+from finegrain._util.hashing import digest
+from finegrain.data.lineage import Lineage
 from finegrain.measures.intervals import IMAGE_BLOCKS, Estimate, Floats, Nodes, image_blocks
 from finegrain.measures.pooling import MIN_NODES
-from finegrain.runtime.hashing import digest
 
 _MAX_NODES = 128
 

@@ -4,10 +4,9 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from finegrain.config.registry import Registry
+from finegrain._util.config import Registry
 from finegrain.methods.ascood import ASCOOD
-from finegrain.methods.base import Method
-from finegrain.methods.baseline import Baseline
+from finegrain.methods.base import Baseline, Method
 from finegrain.methods.distance_aware import DUQ, SNGP
 from finegrain.methods.ensembles.deep import DeepEnsemble
 from finegrain.methods.ensembles.diversified import A2D, HDR, DivDis

@@ -1,18 +1,20 @@
-"""What a training method can do. The loop calls these hooks, and knows no method by name."""
+"""What a training method is, with plain training and the base of those that use outliers."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
+import torch
 from numpy.random import Generator
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
-from finegrain.config.lineage import Lineage
-from finegrain.config.settings import Settings
-from finegrain.images.batches import Batch
-from finegrain.inference.inputs import Inputs
+from finegrain._util.config import Settings
+from finegrain.data.lineage import Lineage
+from finegrain.data.loader import Batch
 from finegrain.models.build import Blueprint
+from finegrain.models.features import Inputs
 from finegrain.models.network import Network
 from finegrain.models.settings import ModelSettings
 
@@ -106,3 +108,40 @@ class Method(Settings):
 
     def finish(self, model: Any, session: Session) -> None:
         """Called once, with the chosen checkpoint loaded."""
+
+
+class Baseline(Method):
+    """Cross-entropy on the known classes."""
+
+    name: str = "baseline"
+
+    heads: ClassVar[tuple[str, ...]] = ("linear", "sngp", "duq")
+    suits_multi_label = True
+    is_convex_on_features = True
+
+    def losses(self, model: Network, batch: Batch, rng: Generator) -> dict[str, Tensor]:
+        return model.known_losses(batch.images, batch.targets)
+
+
+Term = tuple[float, Tensor, Tensor]
+"""A weight, images and their targets."""
+
+
+class Exposure(Method):
+    passes: Literal["joint", "separate"] = "joint"
+
+    @property
+    def outlier_ratio(self) -> float:
+        return 1
+
+    def weighted_losses(self, model: Network, terms: dict[str, Term]) -> dict[str, Tensor]:
+        batches = [images for _, images, _ in terms.values()]
+        if self.passes == "joint":
+            # Given a batch of outliers alone, batch norm would tell them apart for free.
+            logits = list(model(torch.cat(batches)).logits.split([len(images) for images in batches]))
+        else:
+            logits = [model(images).logits for images in batches]
+        return {
+            name: weight * cross_entropy(part, targets)
+            for (name, (weight, _, targets)), part in zip(terms.items(), logits, strict=True)
+        }

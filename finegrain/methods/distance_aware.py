@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from finegrain.methods.baseline import Baseline
+from finegrain.methods.base import Baseline
 
 
 class SNGP(Baseline):

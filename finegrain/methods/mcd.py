@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from finegrain.images.batches import Batch
+from finegrain.data.loader import Batch
 from finegrain.methods.base import Method
 from finegrain.models.build import Blueprint
 from finegrain.models.heads.linear import Classifier

@@ -4,8 +4,8 @@ from numpy.random import Generator
 from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 
-from finegrain.images.batches import Batch
-from finegrain.methods.exposure import Exposure, Term
+from finegrain.data.loader import Batch
+from finegrain.methods.base import Exposure, Term
 from finegrain.methods.mixing import Mix, mix
 from finegrain.models.network import Network
 

@@ -2,8 +2,8 @@ from numpy.random import Generator
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from finegrain.images.batches import Batch
-from finegrain.methods.exposure import Exposure
+from finegrain.data.loader import Batch
+from finegrain.methods.base import Exposure
 from finegrain.models.network import Network
 
 

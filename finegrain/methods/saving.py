@@ -6,9 +6,12 @@ from typing import Any
 
 from torch import Tensor
 
-from finegrain.compute.devices import on_device, seeded
-from finegrain.compute.tensor_files import load_tensors, prefixed, save_tensors, tensors_digest, under
-from finegrain.config.lineage import Lineage
+from finegrain._util.devices import on_device, seeded
+from finegrain._util.errors import InputError
+from finegrain._util.hashing import digest
+from finegrain._util.outputs import WEIGHTS
+from finegrain._util.tensors import load_tensors, prefixed, save_tensors, tensors_digest, under
+from finegrain.data.lineage import Lineage
 from finegrain.methods.base import Method
 from finegrain.models.backbones import huggingface
 from finegrain.models.backbones.base import Backbone
@@ -16,9 +19,6 @@ from finegrain.models.backbones.build import build_backbone
 from finegrain.models.build import Blueprint
 from finegrain.models.network import Network
 from finegrain.models.settings import ModelSettings
-from finegrain.runs.run import WEIGHTS
-from finegrain.runtime.errors import InputError
-from finegrain.runtime.hashing import digest
 
 
 def save_network(

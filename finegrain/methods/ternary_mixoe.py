@@ -7,10 +7,10 @@ from numpy.random import Generator
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from finegrain.compute.devices import sent_to
-from finegrain.config.lineage import Lineage, shared_depth
-from finegrain.images.batches import Batch
-from finegrain.methods.exposure import Term
+from finegrain._util.devices import sent_to
+from finegrain.data.lineage import Lineage, shared_depth
+from finegrain.data.loader import Batch
+from finegrain.methods.base import Term
 from finegrain.methods.mixing import mix
 from finegrain.methods.mixoe import MixOE
 from finegrain.models.network import Network

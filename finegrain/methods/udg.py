@@ -10,11 +10,11 @@ from scipy.cluster.vq import kmeans2
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from finegrain.config.settings import Fraction
-from finegrain.images.batches import Batch
-from finegrain.inference.passes import outputs_of
+from finegrain._util.config import Fraction
+from finegrain.data.loader import Batch
 from finegrain.methods.base import Method, Session
 from finegrain.models.build import Blueprint
+from finegrain.models.features import outputs_of
 from finegrain.models.heads.linear import Classifier
 from finegrain.scores.base import unit_length
 

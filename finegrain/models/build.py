@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from finegrain.config.lineage import Lineage
+from finegrain.data.lineage import Lineage
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.backbones.build import build_backbone
 from finegrain.models.heads.linear import Classifier

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from finegrain._util.parallel import in_threads, one_blas_thread
 from finegrain.models.standardise import unit_scale
-from finegrain.runtime.threads import in_threads, one_blas_thread
 
 _ROWS_AT_ONCE = 2048
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from finegrain.compute.large_tensors import chunks, joined
+from finegrain._util.tensors import chunks, joined
 
 MAX_WIDTH = 8192
 """The most features whose covariance is still practical."""

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from finegrain.config.registry import Registry
-from finegrain.runs.comparisons import LABEL_COLUMNS
-from finegrain.runtime.errors import InputError
+from finegrain._util.config import Registry
+from finegrain._util.errors import InputError
+from finegrain.data.lineage import LABEL_COLUMNS
 from finegrain.scores import (
     class_names,
     combined,

@@ -11,15 +11,15 @@ import torch
 from pydantic import field_validator
 from torch import Tensor
 
-from finegrain.config.lineage import Lineage
-from finegrain.files.tables import column_key
+from finegrain._util.errors import InputError, listed
+from finegrain._util.hashing import file_digest
+from finegrain._util.progress import log
+from finegrain._util.tables import column_key
+from finegrain.data.catalogue import CatalogueEntry, entry_of, name_key, read_catalogue, spoken
+from finegrain.data.lineage import Lineage
 from finegrain.models.outputs import Outputs
-from finegrain.runtime.errors import InputError, listed
-from finegrain.runtime.hashing import file_digest
-from finegrain.runtime.progress import log
 from finegrain.scores.base import ModelCapabilities, Score, State, unit_length
 from finegrain.scores.fit_data import FitData
-from finegrain.splits.catalogue import CatalogueEntry, entry_of, name_key, read_catalogue, spoken
 
 
 class ClassNames(Score):

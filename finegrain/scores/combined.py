@@ -7,14 +7,13 @@ import torch
 from pydantic import BeforeValidator, SerializeAsAny, field_validator
 from torch import Tensor
 
-from finegrain.compute.tensor_files import prefixed, under
-from finegrain.config.settings import as_list
+from finegrain._util.config import as_list
+from finegrain._util.hashing import digest
+from finegrain._util.plugins import code_digest
+from finegrain._util.tensors import prefixed, under
 from finegrain.models.outputs import Outputs
-from finegrain.runtime.hashing import digest
-from finegrain.runtime.user_code import code_digest
-from finegrain.scores.base import ModelCapabilities, ModelScore, Score, State
+from finegrain.scores.base import Fitted, ModelCapabilities, ModelScore, Score, State
 from finegrain.scores.fit_data import FitData
-from finegrain.scores.fitted import Fitted
 
 _FOLDS, _IMAGES = 5, 5000
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from finegrain.models.task import best_temperature
+from finegrain.models.network import best_temperature
 from finegrain.scores.base import State, head_logits
 from finegrain.scores.fit_data import FitData
 from finegrain.scores.gaussian import discriminant

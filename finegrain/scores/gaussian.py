@@ -9,10 +9,10 @@ from pydantic import Field
 from scipy.linalg.lapack import dpotrf, dtrtri
 from torch import Tensor
 
+from finegrain._util.parallel import one_blas_thread
 from finegrain.models.moments import Moments
 from finegrain.models.outputs import MAX_WIDTH, Outputs
 from finegrain.models.settings import SHRINKAGE
-from finegrain.runtime.threads import one_blas_thread
 from finegrain.scores.base import ModelCapabilities, Score, State, unit_length
 from finegrain.scores.fit_data import FitData
 
@@ -197,7 +197,7 @@ class AngularDiscriminant(RelativeDiscriminant):
     name: str = "angular_discriminant"
 
     def fit(self, known: FitData) -> State:
-        state, some = super().fit(known), known.outputs.features[known.sample(_SPREAD_IMAGES)].double()
+        state, some = super().fit(known), known.outputs.features[known.folds.sample(_SPREAD_IMAGES)].double()
         distance_spread, angle_spread = self._terms(some, state).std(dim=0, correction=0).clamp_min(1e-6)
         return state | {"angle_weight": distance_spread / angle_spread}
 

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from finegrain.config.lineage import Lineage
+from finegrain.data.lineage import Lineage
 from finegrain.models.outputs import Outputs
 from finegrain.scores.base import Score, State
 from finegrain.scores.fit_data import FitData

@@ -4,7 +4,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from finegrain.compute.large_tensors import in_chunks
+from finegrain._util.tensors import in_chunks
 from finegrain.models.outputs import Outputs
 from finegrain.scores.base import ModelCapabilities, Score, State, unit_length
 from finegrain.scores.fit_data import FitData

@@ -10,8 +10,8 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from finegrain.models.network import best_temperature
 from finegrain.models.outputs import Outputs
-from finegrain.models.task import best_temperature
 from finegrain.scores.base import Score, State, is_largest
 from finegrain.scores.fit_data import FitData
 

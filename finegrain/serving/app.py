@@ -13,9 +13,9 @@ from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse, JSONResponse, Response
 from starlette.requests import ClientDisconnect
 
+from finegrain._util.errors import InputError
+from finegrain._util.version import __version__
 from finegrain.detector.detector import Detector
-from finegrain.runtime.errors import InputError
-from finegrain.runtime.version import __version__
 from finegrain.serving import label_studio, uploads
 from finegrain.serving.batching import Batcher
 from finegrain.serving.limits import FILES, Gate, Limits
@@ -35,8 +35,8 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 def create_app(
     detector: Detector, limits: Limits, pictures: TaskPictures, token: str | None, any_host: bool = False
 ) -> FastAPI:
-    batcher, gate, bundle = Batcher(detector), Gate(limits), detector.bundle
-    backend = label_studio.Backend(batcher, limits, pictures, f"finegrain-{bundle.info.key[:8]}")
+    batcher, gate = Batcher(detector), Gate(limits)
+    backend = label_studio.Backend(batcher, limits, pictures, f"finegrain-{detector.info.key[:8]}")
 
     @asynccontextmanager
     async def running(app: FastAPI) -> AsyncIterator[None]:
@@ -87,14 +87,19 @@ def create_app(
     def info() -> dict[str, Any]:
         """The detector, and this server's limits."""
         estimate = {key: value for key, value in detector.estimate.items() if key != "doubtful"}  # That names files.
-        about = {"name": bundle.info.name, "classes": detector.classes, "levels": detector.levels, "estimate": estimate}
+        about = {
+            "name": detector.info.name,
+            "classes": detector.classes,
+            "levels": detector.levels,
+            "estimate": estimate,
+        }
         return about | {"version": __version__, "limits": asdict(limits) | {"files": FILES}}
 
     @guarded.get("/examples")
     def examples(name: str) -> dict[str, list[str]]:
         """The thumbnails that the detector holds of the class with this name, as data URLs."""
         classes = (lineage for lineage in detector.classes if lineage[-1] == name)
-        jpegs = [jpeg for lineage in classes for jpeg in bundle.thumbnails.of_class(lineage, bundle.examples)]
+        jpegs = [jpeg for lineage in classes for jpeg in detector.thumbnails.of_class(lineage, detector.examples)]
         return {"examples": [f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" for jpeg in jpegs]}
 
     @guarded.post("/setup")

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from finegrain.boxes.results.judged import Verdict, verdicts_of
+from finegrain._util.progress import log
+from finegrain.data.boxes.results import Verdict, verdicts_of
+from finegrain.data.decode import PictureError
+from finegrain.data.imageset import ImageSet
+from finegrain.data.reading import Pixels
 from finegrain.detector.detector import Detector
-from finegrain.detector.inputs import Picture
-from finegrain.detector.verdicts import confidences
-from finegrain.runtime.progress import log
 
 _PICTURES_AT_ONCE = 64
 
@@ -28,7 +29,7 @@ class Answer(NamedTuple):
 
 
 class _Job(NamedTuple):
-    pictures: Sequence[Any]
+    pictures: Sequence[Pixels | PictureError]
     """The model's inputs; or for a broken picture, the reason."""
     wants_verdicts: bool
     future: Future[Answer]
@@ -38,7 +39,7 @@ class Batcher:
     """It never waits for a batch to fill, so a lone request loses no time."""
 
     def __init__(self, detector: Detector) -> None:
-        self._detector, self._waiting = detector, SimpleQueue[_Job | None]()
+        self.detector, self._waiting = detector, SimpleQueue[_Job | None]()
         self._thread = threading.Thread(target=self._work, name="finegrain detector", daemon=True)
         self.is_warm = False
 
@@ -50,25 +51,24 @@ class Batcher:
         self._waiting.put(None)
         self._thread.join()
 
-    async def judge(self, pictures: Sequence[Picture], wants_verdicts: bool = False) -> Answer:
+    async def judge(self, images: ImageSet, wants_verdicts: bool = False) -> Answer:
         """Decode a request's pictures in other threads, and queue a few at a time, so that it holds up no other."""
-        embedder, answer = self._detector.bundle.embedder, Answer([], [])
-        count = min(embedder.batch_size, _PICTURES_AT_ONCE)
-        decoded = embedder.reader.all_pixels(pictures, count)
-        for _ in range(0, len(pictures), count):
+        encoder, answer = self.detector.encoder, Answer([], [])
+        count, decoded = min(encoder.batch_size, _PICTURES_AT_ONCE), encoder.decoded(images)
+        for _ in range(0, len(images), count):
             pixels = await asyncio.to_thread(lambda: list(islice(decoded, count)))
             rows, verdicts = await asyncio.wrap_future(self.submit(pixels, wants_verdicts))
             answer.rows.extend(rows)
             answer.verdicts.extend(verdicts)
         return answer
 
-    def submit(self, pictures: Sequence[Any], wants_verdicts: bool = False) -> Future[Answer]:
+    def submit(self, pictures: Sequence[Pixels | PictureError], wants_verdicts: bool = False) -> Future[Answer]:
         self._waiting.put(job := _Job(pictures, wants_verdicts, Future()))
         return job.future
 
     def _work(self) -> None:
         try:
-            blank = self._detector.bundle.embedder.reader.pixels(Image.new("RGB", (256, 256)))
+            blank = next(self.detector.encoder.decoded(self.detector.read(Image.new("RGB", (256, 256)))))
             for count in (1, 2):  # One picture and several may take different engines.
                 self._answers([_Job([blank] * count, False, Future())])
             self.is_warm = True
@@ -100,11 +100,13 @@ class Batcher:
             job.future.set_result(answer)
 
     def _answers(self, jobs: Sequence[_Job]) -> list[Answer]:
-        bundle, pictures = self._detector.bundle, [picture for job in jobs for picture in job.pictures]
-        batch = bundle.embedder.of_pixels(iter(pictures), [b""] * len(pictures), bundle.rule.novel)
-        table, verdicts = self._detector.predict(batch), list[Verdict | None]()
+        detector, pixels = self.detector, [picture for job in jobs for picture in job.pictures]
+        found = detector.judge(
+            detector.encoder.encode_decoded(ImageSet.of(len(pixels)), pixels, np.arange(len(pixels)))
+        )
+        table, verdicts = found.to_frame(), list[Verdict | None]()
         if any(job.wants_verdicts for job in jobs):
-            verdicts = verdicts_of(table, confidences(table, batch).tolist(), self._detector.classes)
+            verdicts = verdicts_of(table, found.confidences().tolist(), detector.classes)
         names = table.columns.tolist()
         rows = [dict(zip(names, map(_for_json, row), strict=True)) for row in table.to_numpy(object).tolist()]
         ends = np.cumsum([0, *(len(job.pictures) for job in jobs)]).tolist()

@@ -8,12 +8,11 @@ from xml.etree.ElementTree import ParseError
 from defusedxml import ElementTree
 from fastapi import HTTPException
 
-from finegrain.boxes.box import numbers, reading
-from finegrain.boxes.results.judged import Verdict
-from finegrain.boxes.results.label_studio import prediction, rectangle
-from finegrain.detector.inputs import Crop, Picture
-from finegrain.files.frames import header_of
-from finegrain.files.pictures import Box, PictureError
+from finegrain.data.arguments import picture_set
+from finegrain.data.boxes.box import numbers, reading
+from finegrain.data.boxes.results import Verdict, prediction, rectangle
+from finegrain.data.decode import Box, PictureError
+from finegrain.data.frames import header_of
 from finegrain.serving.batching import Batcher
 from finegrain.serving.limits import FILES, Limits
 from finegrain.serving.task_pictures import TaskPictures
@@ -70,9 +69,12 @@ class Backend:
         with reading("The request", _FORMAT):
             tags = tags_of(body.get("label_config")) or self._tags
             tasks = await asyncio.to_thread(self._opened, list(body["tasks"]), tags)
-            pictures = [_pictures_of(task) for task in tasks]
-        await asyncio.to_thread(self._limits.check_work, everything := [p for some in pictures for p in some])
-        answer = await self._batcher.judge(everything, True)
+            pictures = [_boxes_of(task) for task in tasks]
+        frames = [number for number, boxes in enumerate(pictures) for _ in boxes]
+        boxes = [box for some in pictures for box in some]
+        images = picture_set([task.content for task in tasks], self._batcher.detector.reading(), frames, boxes)
+        await asyncio.to_thread(self._limits.check_work, images)
+        answer = await self._batcher.judge(images, True)
         found, results = iter(zip(answer.verdicts, answer.rows, strict=True)), []
         for task, some in zip(tasks, pictures, strict=True):
             judged = [next(found) for _ in some]
@@ -110,10 +112,10 @@ def _regions_of(task: dict[str, Any]) -> list[dict[str, Any]]:
     return []
 
 
-def _pictures_of(task: _Task) -> list[Picture]:
+def _boxes_of(task: _Task) -> list[Box | None]:
     if task.error:
         return []
-    return [Crop(task.content, _box(region["value"], *task.size)) for region in task.regions] or [task.content]
+    return [_box(region["value"], *task.size) for region in task.regions] or [None]
 
 
 def _box(value: dict[str, Any], frame_width: int, frame_height: int) -> Box:

@@ -4,15 +4,14 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import cast
 
 from fastapi import HTTPException, Request
 from starlette.types import Message
 
-from finegrain.boxes.box import clipped, extent_of
-from finegrain.detector.inputs import Crop, Picture, by_frame, frame_of
-from finegrain.files.frames import header_of
-from finegrain.files.pictures import PictureError
+from finegrain.data.boxes.box import clipped, extent_of
+from finegrain.data.decode import PictureError
+from finegrain.data.frames import header_of
+from finegrain.data.imageset import ImageSet
 
 FILES = 256
 _LARGEST_PICTURES = 10
@@ -47,14 +46,14 @@ class Limits:
                     limit = f"{self.megapixels:g} megapixels"
                     raise HTTPException(413, f"{name}: {width}x{height} is over the limit of {limit}. Reduce it.")
 
-    def check_work(self, pictures: Sequence[Picture]) -> None:
+    def check_work(self, images: ImageSet) -> None:
         """A few kilobytes can hold billions of pixels, in pictures to decode or in boxes to cut out of them."""
         pixels, limit = 0, _LARGEST_PICTURES * self.megapixels
-        for run in by_frame(pictures):
+        for path, boxes in images.table.groupby("path").box:
             with suppress(PictureError):
-                width, height, _ = header_of(cast(bytes, frame_of(run[0])), max_pixels=float("inf"))
-                boxes = (extent_of(clipped(crop.box, width, height)) for crop in run if isinstance(crop, Crop))
-                pixels += width * height + sum(across * down for _, _, across, down in boxes)
+                width, height, _ = header_of(images.sources[""].open(path), max_pixels=float("inf"))
+                extents = (extent_of(clipped(box, width, height)) for box in boxes if box)
+                pixels += width * height + sum(across * down for _, _, across, down in extents)
         if pixels > limit * 1e6:
             raise HTTPException(
                 413,

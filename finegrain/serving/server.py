@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from finegrain.runtime.errors import InputError
+from finegrain._util.errors import InputError
 
 TOKEN = "FINEGRAIN_TOKEN"
 

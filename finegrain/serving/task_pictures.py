@@ -6,8 +6,8 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 from urllib.parse import SplitResult, parse_qs, quote, unquote, urlsplit
 
-from finegrain.files.pictures import PictureError
-from finegrain.runtime.errors import InputError
+from finegrain._util.errors import InputError
+from finegrain.data.decode import PictureError
 
 KEY = "LABEL_STUDIO_API_KEY"
 _LOCAL_FILES, _UPLOADS = "/data/local-files", "/data/"

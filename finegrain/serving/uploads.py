@@ -7,8 +7,8 @@ from typing import Any
 from fastapi import HTTPException, Request
 from starlette.datastructures import UploadFile
 
-from finegrain.boxes.box import EXTENT, extent_of
-from finegrain.detector.given_boxes import given_boxes
+from finegrain.data.imageset import ImageSet
+from finegrain.detector.detector import Detector
 from finegrain.serving.batching import Batcher
 from finegrain.serving.limits import FILES, Limits
 
@@ -26,20 +26,18 @@ SCHEMA = {
 async def judge_uploads(request: Request, batcher: Batcher, limits: Limits) -> dict[str, Any]:
     names, contents, written = await _read_form(request)
     await asyncio.to_thread(limits.check_pictures, names, contents)
-    if written is None:
-        await asyncio.to_thread(limits.check_work, contents)
-        rows = (await batcher.judge(contents)).rows
-        return {"verdicts": [row | {"path": name} for row, name in zip(rows, names, strict=True)]}
-    boxes = parsed_json(written, "boxes")
+    boxes = None if written is None else parsed_json(written, "boxes")
     limits.check_boxes(sum(len(some) for some in boxes if isinstance(some, list)) if isinstance(boxes, list) else 0)
-    given = await asyncio.to_thread(given_boxes, contents, boxes)
-    await asyncio.to_thread(limits.check_work, given.crops)
-    rows = (await batcher.judge(given.crops)).rows
-    verdicts = [
-        row | {"path": names[frame]} | dict(zip(EXTENT, extent_of(box), strict=True)) | {"frame": frame}
-        for row, frame, box in zip(rows, given.frames, given.shown, strict=True)
-    ]
-    return {"verdicts": verdicts}
+    images = await asyncio.to_thread(_checked_set, batcher.detector, contents, boxes, limits)
+    rows = (await batcher.judge(images)).rows
+    places = images.extras.to_dict("records") if boxes is not None else [{}] * len(rows)
+    triples = zip(rows, images.table.path, places, strict=True)
+    return {"verdicts": [row | {"path": names[int(frame)]} | place for row, frame, place in triples]}
+
+
+def _checked_set(detector: Detector, contents: list[bytes], boxes: Any, limits: Limits) -> ImageSet:
+    limits.check_work(images := detector.read(contents, boxes=boxes))
+    return images
 
 
 def parsed_json(text: str | bytes, name: str) -> Any:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from finegrain.compute.tensor_files import load_tensors, prefixed, save_tensors, under
+from finegrain._util.tensors import load_tensors, prefixed, save_tensors, under
 from finegrain.models.network import Network
 
 

@@ -14,24 +14,23 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from finegrain.compute import distributed
-from finegrain.compute.devices import on_device, seeded
-from finegrain.compute.large_tensors import chunks
-from finegrain.compute.patching import replaced
-from finegrain.inference.passes import outputs_of
+from finegrain._util import distributed
+from finegrain._util.devices import on_device, seeded
+from finegrain._util.progress import log, progress
+from finegrain._util.tensors import chunks
 from finegrain.methods.base import Session
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.backbones.side_by_side import SideBySide
 from finegrain.models.build import Blueprint
+from finegrain.models.features import outputs_of
 from finegrain.models.heads.linear import Classifier
 from finegrain.models.network import Network
+from finegrain.models.patching import replaced
 from finegrain.models.standardise import Standardise
-from finegrain.runtime.progress import log, progress
 from finegrain.training.at_once import fit_at_once
 from finegrain.training.checkpoints import Checkpoint
 from finegrain.training.data import TrainingJob, open_session
-from finegrain.training.optimizers import build_optimizer, learning_rate
-from finegrain.training.steps import OneCall, take_step
+from finegrain.training.steps import OneCall, build_optimizer, learning_rate, take_step
 from finegrain.training.trackers import Record
 
 _BUILD, _EPOCH, _STEP, _FINISH = range(10, 14)
@@ -79,7 +78,13 @@ def train_network(
                 distributed.on_main_process(partial(state.save, checkpoint_path, network, optimizer))
             if record:
                 record(state.history[-1], epoch + 1)
-            figures = epoch + 1, settings.epochs, row["loss"], job.validated_on, row["val_accuracy"]
+            figures = (
+                epoch + 1,
+                settings.epochs,
+                row["loss"],
+                "training" if job.val is None else "val",
+                row["val_accuracy"],
+            )
             log.info("  epoch %d/%d: loss %.3f, %s accuracy %.3f", *figures)
 
     network.load_state_dict(state.chosen)
@@ -92,7 +97,7 @@ def train_network(
 
 
 def _set_up(job: TrainingJob, init: Classifier | None, state: Checkpoint) -> tuple[Network, Session, int]:
-    blueprint = Blueprint(job.model, job.split.classes, init=init, is_multi_label=job.split.is_multi_label)
+    blueprint = Blueprint(job.model, job.classes, init=init, is_multi_label=job.is_multi_label)
     with seeded(job.seed, _BUILD):
         network = on_device(job.method.network(replace(blueprint, stored=state.architecture)))
         if state.history:

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from finegrain.config.settings import Fraction, Settings, as_list
-from finegrain.images.augment import Step, default_steps
+from finegrain._util.config import Fraction, Settings, as_list
+from finegrain.data.augment import Step, default_steps
 from finegrain.methods.base import Method
 from finegrain.models.settings import ModelSettings
 from finegrain.training.trackers import Tracker

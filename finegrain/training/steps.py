@@ -1,5 +1,6 @@
-"""One update of the weights. Nothing here waits for the device."""
+"""One training step: the optimizer, its learning rate, and the gradients."""
 
+import math
 import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -10,13 +11,35 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import clip_grad_norm_
-from torch.optim import Optimizer
+from torch.optim import SGD, Adam, AdamW, Optimizer
 
-from finegrain.compute import distributed
-from finegrain.images.batches import Batch
+from finegrain._util import distributed
+from finegrain.data.loader import Batch
 from finegrain.methods.base import Method
 from finegrain.models.network import Network
 from finegrain.training.settings import TrainSettings
+
+
+def build_optimizer(model: nn.Module, settings: TrainSettings) -> Optimizer:
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    lr, decay = settings.lr, settings.weight_decay
+    if settings.optimizer == "sgd":
+        return SGD(parameters, lr, settings.momentum, weight_decay=decay, nesterov=settings.momentum > 0)
+    fused = parameters[0].device.type in ("cpu", "cuda")
+    return (AdamW if settings.optimizer == "adamw" else Adam)(parameters, lr, weight_decay=decay, fused=fused)
+
+
+def learning_rate(settings: TrainSettings, step: int, steps: int) -> float:
+    """A function of the step alone, so a schedule has no state to save."""
+    warmup = round(settings.warmup * steps)
+    if step < warmup:
+        return settings.lr * (step + 1) / (warmup + 1)
+    if settings.schedule == "step":
+        return settings.lr * 0.1 ** sum(step >= milestone * steps for milestone in settings.milestones)
+    if settings.schedule == "cosine":
+        share = (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+        return settings.min_lr + (settings.lr - settings.min_lr) * share
+    return settings.lr
 
 
 def precision_of(settings: TrainSettings, network: Network) -> str:

@@ -11,10 +11,10 @@ import pandas as pd
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 from pydantic import AfterValidator
 
-from finegrain.compute import distributed
-from finegrain.runtime.atomic import write_json
-from finegrain.runtime.errors import suggest
-from finegrain.runtime.launch import is_main_process
+from finegrain._util import distributed
+from finegrain._util.errors import suggest
+from finegrain._util.io import write_json
+from finegrain._util.parallel import is_main_process
 
 Record = Callable[[Mapping[str, float], int], None]
 """Takes named values, and the epoch that they belong to."""

@@ -5,7 +5,7 @@ from numpy.random import Generator
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from finegrain.images.batches import Batch
+from finegrain.data.loader import Batch
 from finegrain.methods.base import Method
 from finegrain.methods.ensembles.network import Ensemble
 from finegrain.models.build import Blueprint

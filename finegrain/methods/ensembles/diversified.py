@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from finegrain.images.batches import Batch
+from finegrain.data.loader import Batch
 from finegrain.methods.ensembles.deep import Members
 from finegrain.methods.ensembles.network import Ensemble
 

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 from torch.nn.functional import dropout
 
-from finegrain.methods.baseline import Baseline
+from finegrain.methods.base import Baseline
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.build import Blueprint
 from finegrain.models.heads.linear import Classifier

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.cluster.hierarchy import linkage
 from torch import Tensor
 
-from finegrain.config.lineage import Lineage, path_of
-from finegrain.runtime.errors import InputError, listed
-from finegrain.splits.tree import Tree
+from finegrain._util.errors import InputError, listed
+from finegrain.data.hierarchy import Tree
+from finegrain.data.lineage import Lineage, path_of
 
 Groups = list[list[int]]
 _SLACK = 1.25

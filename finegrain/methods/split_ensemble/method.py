@@ -10,22 +10,22 @@ from pydantic import Discriminator, Field, NonNegativeFloat, PositiveFloat, Posi
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from finegrain.compute import distributed
-from finegrain.config.lineage import Lineage
-from finegrain.config.settings import Fraction, Names
-from finegrain.images.batches import Batch
-from finegrain.inference.passes import outputs_of
+from finegrain._util import distributed
+from finegrain._util.config import Fraction, Names
+from finegrain._util.errors import InputError, RunError
+from finegrain.data.hierarchy import Tree
+from finegrain.data.lineage import Lineage
+from finegrain.data.loader import Batch
 from finegrain.methods.base import Method, Session
 from finegrain.methods.split_ensemble.grouping import Groups, at_random, by_features, by_tree, from_lists
 from finegrain.methods.split_ensemble.network import BranchedNetwork, layers_from, residual_blocks
 from finegrain.methods.split_ensemble.search import flops_of, prune, refresh_statistics, split_branches
 from finegrain.models.build import Blueprint
 from finegrain.models.cost import count_flops
+from finegrain.models.features import outputs_of
 from finegrain.models.outputs import Outputs
 from finegrain.models.settings import ModelSettings
-from finegrain.runtime.errors import InputError, RunError
 from finegrain.scores.gaussian import class_means
-from finegrain.splits.tree import Tree
 
 GroupRequest = Annotated[
     Annotated[Annotated[int, Field(ge=2)], Tag("<count>")] | Annotated[list[Names], Tag("<lists>")],

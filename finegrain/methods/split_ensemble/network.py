@@ -12,12 +12,12 @@ from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
+from finegrain._util.errors import InputError
 from finegrain.methods.split_ensemble.pruning import Site, sites_of
 from finegrain.models.backbones.base import Backbone, walk_to
 from finegrain.models.heads.linear import LinearHead
 from finegrain.models.network import Network
 from finegrain.models.outputs import MAX_WIDTH, side_by_side
-from finegrain.runtime.errors import InputError
 
 ABSENT = -1e9
 """The logit in the unused places of a small group."""

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from torch import Tensor, nn
 
-from finegrain.compute.patching import watching
-from finegrain.images.batches import Batch
+from finegrain.data.loader import Batch
 from finegrain.methods.split_ensemble.network import BranchedNetwork, Stage
 from finegrain.methods.split_ensemble.pruning import Site, sites_of
 from finegrain.models.cost import count_flops
+from finegrain.models.patching import watching
 
 Objective = Callable[[Batch], Tensor]
 """Each subtask's loss on a batch."""

@@ -8,9 +8,11 @@ from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
 
-from finegrain.compute.devices import memory_format
-from finegrain.compute.tensor_files import tensors_digest
-from finegrain.files.pictures import Size
+from finegrain._util.devices import memory_format
+from finegrain._util.errors import InputError, suggest
+from finegrain._util.hashing import digest
+from finegrain._util.tensors import tensors_digest
+from finegrain.data.decode import Size
 from finegrain.models.backbones import engines, huggingface
 from finegrain.models.backbones.engines import Engine
 from finegrain.models.backbones.int8 import int8_engine
@@ -18,8 +20,6 @@ from finegrain.models.backbones.readouts import Readouts
 from finegrain.models.backbones.repositories import DESCRIPTION
 from finegrain.models.backbones.settings import VIEW_COUNTS, BackboneSettings
 from finegrain.models.backbones.stems import Stem
-from finegrain.runtime.errors import InputError, suggest
-from finegrain.runtime.hashing import digest
 
 _BUILDING = threading.Lock()
 

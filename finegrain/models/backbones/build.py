@@ -1,17 +1,38 @@
-"""Making a backbone from its name."""
+"""Building a backbone from its settings."""
 
 import re
 from typing import Any
 
+import timm
+from torch import Tensor, nn
+
+from finegrain._util.errors import InputError, suggest
 from finegrain.models.backbones import huggingface, repositories
 from finegrain.models.backbones.base import Backbone, Normalise
-from finegrain.models.backbones.blocks import cut
-from finegrain.models.backbones.given import Given
+from finegrain.models.backbones.readouts import cut
 from finegrain.models.backbones.settings import TUNED, BackboneSettings
 from finegrain.models.backbones.side_by_side import SideBySide
 from finegrain.models.backbones.small import ARCHITECTURES
-from finegrain.models.backbones.timm import from_timm
-from finegrain.runtime.errors import InputError
+
+
+class Given(Backbone):
+    def __init__(self, settings: BackboneSettings) -> None:
+        super().__init__(nn.Identity(), Normalise(), settings)
+
+    def _measure_widths(self) -> list[int]:
+        return [self.settings.given_width]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images
+
+
+def from_timm(name: str, pretrained: bool, settings: BackboneSettings) -> tuple[nn.Module, dict[str, Any]]:
+    if not timm.is_model(name):
+        raise InputError(f"there is no backbone '{name}'. {suggest(name, [*ARCHITECTURES, *timm.list_models()])}")
+    config = timm.get_pretrained_cfg(name)
+    size = {"img_size": settings.image_size} if config and config.fixed_input_size else {}
+    net = timm.create_model(name, pretrained=pretrained, num_classes=0, **size)
+    return net, {"mean": config.mean, "std": config.std} if config else {}
 
 
 def build_backbone(settings: BackboneSettings, stored: dict[str, Any] | None = None) -> Backbone:

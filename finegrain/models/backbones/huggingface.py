@@ -14,9 +14,9 @@ from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from finegrain.files.pictures import Size
-from finegrain.runtime.errors import InputError, listed, needs_extra
-from finegrain.runtime.hashing import digest, file_digest
+from finegrain._util.errors import InputError, listed, needs_extra
+from finegrain._util.hashing import digest, file_digest
+from finegrain.data.decode import Size
 
 _CLASS_TOKENS = ("cls_token", "class_embedding")
 AS_STORED: dict[str, Any] = {"torch_dtype": torch.float32, "use_kernels": False}

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from finegrain.compute.graphs import onnx_model, onnx_session, without_idle_masks
+from finegrain._util.hashing import digest
+from finegrain._util.io import atomic_path
+from finegrain._util.locks import locked
+from finegrain._util.paths import cache_folder
+from finegrain._util.progress import log
 from finegrain.models.backbones.engines import Engine, fixed_copy, in_even_batches
-from finegrain.runtime.atomic import atomic_path
-from finegrain.runtime.hashing import digest
-from finegrain.runtime.locks import locked
-from finegrain.runtime.paths import cache_folder
-from finegrain.runtime.progress import log
+from finegrain.models.graphs import onnx_model, onnx_session, without_idle_masks
 
 HAS_GRAPH = hasattr(torch.onnx, "ops")
 """Whether this torch can write the integer product into an ONNX graph, as 2.8 and later can."""

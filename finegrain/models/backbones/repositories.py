@@ -10,8 +10,8 @@ from huggingface_hub.errors import EntryNotFoundError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from finegrain.files.pictures import Size
-from finegrain.runtime.errors import InputError, needs_extra
+from finegrain._util.errors import InputError, needs_extra
+from finegrain.data.decode import Size
 
 PREFIXES = ("hf-hub:", "hf_hub:", "local-dir:", "open_clip:")
 DESCRIPTION = "finegrain_description"

@@ -7,9 +7,8 @@ import torch
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 from torch import Tensor
 
-from finegrain.config.settings import Settings, as_list
-from finegrain.files.framing import Framing
-from finegrain.files.pictures import Size
+from finegrain._util.config import Settings, as_list
+from finegrain.data.decode import Framing, Size
 
 _Side = Annotated[int, Field(ge=8, le=4096)]
 ImageSize = Annotated[

@@ -7,7 +7,7 @@ from timm.models.resnet import BasicBlock, ResNet
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
-from finegrain.files.pictures import Size
+from finegrain.data.decode import Size
 from finegrain.models.backbones.van import van_tiny
 
 

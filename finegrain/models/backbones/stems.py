@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from finegrain.compute.patching import agree, replaced, watching
+from finegrain.models.patching import agree, replaced, watching
 
 _MAX_VALUES_PER_PIXEL = 3
 """Beyond this, the output takes over four times the disk space of its image."""

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from finegrain.files.array_cache import cached_rows
+from finegrain._util.cache import cached_rows
+from finegrain._util.errors import InputError, install_command
+from finegrain._util.hashing import digest
+from finegrain._util.paths import cache_folder
 from finegrain.models.backbones import huggingface
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.backbones.side_by_side import SideBySide
-from finegrain.runtime.errors import InputError, install_command
-from finegrain.runtime.hashing import digest
-from finegrain.runtime.paths import cache_folder
 
 _KINDS = ("siglip", "siglip2", "clip")
 

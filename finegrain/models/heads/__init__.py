@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, PlainSerializer
 
-from finegrain.config.registry import Registry
+from finegrain._util.config import Registry
 from finegrain.models.heads.duq import Duq
 from finegrain.models.heads.linear import HeadSettings
 from finegrain.models.heads.sngp import Sngp

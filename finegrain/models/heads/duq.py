@@ -8,13 +8,13 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from finegrain.compute import distributed
-from finegrain.config.settings import Fraction
+from finegrain._util import distributed
+from finegrain._util.config import Fraction
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.heads.linear import Classifier, HeadSettings
+from finegrain.models.network import best_temperature
 from finegrain.models.outputs import Outputs
 from finegrain.models.standardise import Standardise
-from finegrain.models.task import best_temperature
 
 _FIRST_COUNT = 13.0
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from finegrain.config.settings import Settings
+from finegrain._util.config import Settings
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.network import Network
 from finegrain.models.standardise import Standardise

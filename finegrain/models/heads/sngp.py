@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validat
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from finegrain.config.settings import Fraction
+from finegrain._util.config import Fraction
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.heads.linear import Classifier, HeadSettings
 from finegrain.models.heads.spectral import SpectralBound

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, normalize
 
-from finegrain.compute.patching import watching
+from finegrain.models.patching import watching
 
 _FIRST_ITERATIONS = 30
 

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.func import functional_call, jvp, vjp, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from finegrain._util.errors import InputError, suggest
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.network import Network
-from finegrain.runtime.errors import InputError, suggest
 
 _FLOATS_AT_ONCE = 40_000_000
 

@@ -10,10 +10,10 @@ import torch
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
+from finegrain._util.errors import InputError
+from finegrain._util.progress import progress
 from finegrain.models.network import Network
 from finegrain.models.outputs import Outputs
-from finegrain.runtime.errors import InputError
-from finegrain.runtime.progress import progress
 from finegrain.scores.base import ModelCapabilities, ModelScore, State
 from finegrain.scores.curvature.lanczos import kept_of, preconditioned_basis, sketched_basis
 from finegrain.scores.curvature.linearised import Linearised, covered

@@ -1,1 +1,0 @@
-"""Choosing and tuning a backbone for a user's own subject."""

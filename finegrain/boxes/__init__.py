@@ -1,1 +1,0 @@
-"""Boxes in whole frames: their files, and how they are cut out."""

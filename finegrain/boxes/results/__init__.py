@@ -1,1 +1,0 @@
-"""Verdicts on boxes, in the formats of other programs."""

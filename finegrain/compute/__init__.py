@@ -1,1 +1,0 @@
-"""Devices, processes that work together, and tensors in memory and on disk."""

@@ -1,1 +1,0 @@
-"""Validated settings, registries of named classes, and lineages."""

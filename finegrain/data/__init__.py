@@ -1,0 +1,1 @@
+"""Sets of pictures: reading their labels and boxes, and decoding them."""

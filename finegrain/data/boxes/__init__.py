@@ -1,0 +1,1 @@
+"""Box formats, one per file."""

@@ -1,0 +1,1 @@
+"""Finding new classes in a batch."""

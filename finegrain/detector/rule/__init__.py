@@ -1,1 +1,0 @@
-"""The rule that turns a model's outputs into a verdict. Each part saves itself."""

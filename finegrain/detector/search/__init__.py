@@ -1,0 +1,1 @@
+"""Choosing and tuning a backbone for a user's pictures."""

@@ -1,1 +1,0 @@
-"""A detector's folder."""

@@ -1,1 +1,0 @@
-"""Finding new classes in a batch of pictures."""

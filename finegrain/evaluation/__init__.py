@@ -1,1 +1,0 @@
-"""One pass over the images, then every score."""

@@ -1,1 +1,0 @@
-"""Carrying plans out, here or on a cluster."""

@@ -1,1 +1,0 @@
-"""Pixels: the decoded store, augmentation, and training batches."""

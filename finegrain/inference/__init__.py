@@ -1,1 +1,0 @@
-"""Running a network over images, and the cache of frozen features."""

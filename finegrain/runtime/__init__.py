@@ -1,1 +1,0 @@
-"""What any command needs: errors, progress, locks, atomic writes, hashes and paths."""

@@ -1,1 +1,0 @@
-"""From a hierarchy to an audited table of training, known and held-out images."""

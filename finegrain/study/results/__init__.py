@@ -1,0 +1,1 @@
+"""What a run leaves behind, which is read without torch."""

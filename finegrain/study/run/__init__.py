@@ -1,0 +1,1 @@
+"""Carrying out plans, here or on Slurm."""

@@ -1,0 +1,1 @@
+"""Dividing a hierarchy's pictures into known, held-out and foreign sets."""
