@@ -1,53 +1,62 @@
 """How many held-out classes `discover` finds, and how many false classes it proposes.
 
-    python benchmarks/discover.py DATA plankton birds-sample cars-sample --draws 10
+    python benchmarks/discover.py DATA --draws 5
 
-The detectors and draws are those of `fit.py`. A batch has the known test pictures, and all the pictures of the
-held-out classes or 20 of each. With `--scale`, it times synthetic batches in place of these.
+A fifth of the classes is unknown, a quarter of the objects is labelled, and the rest is the batch. A class is found if
+it makes up half of a proposal, with five pictures or more. A proposal is false if most of its pictures are of known
+classes, and mixed if no class makes up half of it. With `--scale`, it times synthetic batches.
 """
 
 import argparse
+import logging
 import resource
 import time
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from fit import divided, features_of
+from embedded import divided, embedded, fit_embedded
 
 from finegrain import Detector
-from finegrain.data.read import LabelledPictures, read_labelled
-from finegrain.detector.first_fit import fit_pictures
-from finegrain.detector.options import fit_options
+
+CASES = {
+    "plankton": ("plankton-large", None),
+    "plankton, 10 labels a class": ("plankton-large", 10),
+    "birds": ("birds-sample", None),
+    "cars": ("cars-sample", None),
+    "aircraft": ("aircraft-sample-draws", None),
+    "chromosomes": ("chromosomes", None),
+}
+LARGE = 30
+"""Only classes with so many pictures in the batch are counted."""
 
 
-def outcome(table: pd.DataFrame, names: np.ndarray, is_new: np.ndarray) -> tuple[float, int, int]:
-    """The share of new classes that are found, the proposals that are mostly known pictures, and all proposals."""
-    found, false = set(), 0
+def outcome(table: pd.DataFrame, classes: np.ndarray, is_new: np.ndarray) -> dict[str, float]:
+    found, false, mixed = set(), 0, 0
     for rows in table.groupby("cluster").indices.values():
-        counts = pd.Series(names[rows][is_new[rows]]).value_counts()
-        found |= set(counts.index[(counts >= 5) & (2 * counts >= len(rows))])
-        false += is_new[rows].mean() < 0.5
-    return len(found) / max(1, len(set(names[is_new]))), false, table.cluster.nunique()
+        counts = pd.Series(classes[rows][is_new[rows]]).value_counts()
+        leading = set(counts.index[(counts >= 5) & (2 * counts >= len(rows))])
+        found, is_false = found | leading, is_new[rows].mean() < 0.5
+        false, mixed = false + is_false, mixed + (not is_false and not leading)
+    large = set(np.flatnonzero(np.bincount(classes[is_new], minlength=1) >= LARGE))
+    share = len(found & large) / len(large) if large else np.nan
+    return {"found": share, "false": false, "mixed": mixed, "made": table.cluster.nunique()}
 
 
-def one_draw(pictures: LabelledPictures, draw: int, arguments: Any) -> dict[str, float]:
-    table = pictures.table
-    is_held, is_test = divided(table, draw)
-    train = replace(pictures, table=table[~is_held & ~is_test].reset_index(drop=True))
-    detector = Detector(fit_pictures(train, fit_options(arguments.effort, arguments.set, thumbnails=False)))
-    batch = table[is_held | is_test].sample(frac=1, random_state=draw)
-    features = features_of(detector, replace(pictures, table=batch.reset_index(drop=True)))
-    names, is_new, row = batch.lineage.map("/".join).to_numpy(), is_held[batch.index].to_numpy(), {}
-    for size, most in {"all": len(batch), "20": 20, "no": 0}.items():
-        kept = ~is_new | (batch.groupby(names).cumcount() < most).to_numpy()
-        found = detector.discover(features[kept])
-        figures = outcome(found, names[kept], is_new[kept]) + (found.attrs["has_moved"],)
-        row |= {
-            f"{name}, {size}": value for name, value in zip(("found", "false", "made", "moved"), figures, strict=True)
-        }
-    return row
+def one_draw(data: str, name: str, labels: int | None, seed: int) -> Iterator[tuple[str, float]]:
+    images = embedded(data, name)
+    classes, is_new, lots = divided(images, np.random.default_rng(seed))
+    is_labelled, is_batch = (lots < 0.25) & ~is_new, lots >= 0.25
+    if labels:
+        is_labelled &= pd.Series(lots).groupby(classes).rank(method="first").to_numpy() <= labels
+    detector = fit_embedded(images[is_labelled])
+
+    def discovered(rows: np.ndarray) -> dict[str, float]:
+        table = detector.discover(images.features[rows], groups=images.column("group")[rows])
+        return outcome(table, classes[rows], is_new[rows])
+
+    yield from discovered(is_batch).items()
+    yield "false with no unknowns", discovered(is_batch & ~is_new)["made"]
 
 
 def scale() -> None:
@@ -72,18 +81,18 @@ def scale() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?")
-    parser.add_argument("hierarchies", nargs="*")
-    parser.add_argument("--effort", default="quick")
-    parser.add_argument("--draws", type=int, default=10)
-    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--draws", type=int, default=5)
+    parser.add_argument("--first", type=int, default=0, help="The first draw. Settings were chosen on those from 100.")
+    parser.add_argument("--only", nargs="*", default=list(CASES), help="The cases to run.")
     parser.add_argument("--scale", action="store_true")
     arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
     if arguments.scale:
         scale()
-    for name in arguments.hierarchies:
-        pictures = read_labelled(name, [], None, arguments.data, skip_broken=True)
-        rows = pd.DataFrame(one_draw(pictures, draw, arguments) for draw in range(arguments.draws))
-        print(f"{name}, the mean of {len(rows)} draws:", rows.mean().round(2).to_dict(), flush=True)
+    for name in [] if arguments.scale else arguments.only:
+        draws = range(arguments.first, arguments.first + arguments.draws)
+        mean = pd.DataFrame(dict(one_draw(arguments.data, *CASES[name], draw)) for draw in draws).mean()
+        print(name, *(f"{figure} {value:.2f}" for figure, value in mean.items()), sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

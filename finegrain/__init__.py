@@ -12,6 +12,7 @@ from finegrain._util.version import __version__
 if TYPE_CHECKING:
     from finegrain.api.cache import cache
     from finegrain.api.check import check
+    from finegrain.api.count import count
     from finegrain.api.discover import discover
     from finegrain.api.evaluate import evaluate
     from finegrain.api.evaluate_model import evaluate_model
@@ -25,7 +26,9 @@ if TYPE_CHECKING:
     from finegrain.api.run import run
     from finegrain.api.schema import schema
     from finegrain.api.serve import serve
+    from finegrain.api.sort import sort
     from finegrain.api.split import load_dataset, load_split, split
+    from finegrain.api.suggest import suggest
     from finegrain.api.train import train
     from finegrain.api.upkeep import add, calibrate, edit
     from finegrain.data.sources import register_source
@@ -52,9 +55,9 @@ _HOMES = {
 # `list` is public too, but a star import would hide Python's own.
 __all__ = [
     "Detector", "FileSource", "InputError", "Method", "Record", "RunError", "Score", "__version__", "add", "cache",
-    "calibrate", "check", "discover", "edit", "evaluate", "evaluate_model", "export", "fit", "init", "load_dataset",
-    "load_split", "metrics", "predict", "register_method", "register_score", "register_source", "report", "run",
-    "schema", "serve", "split", "train",
+    "calibrate", "check", "count", "discover", "edit", "evaluate", "evaluate_model", "export", "fit", "init",
+    "load_dataset", "load_split", "metrics", "predict", "register_method", "register_score", "register_source",
+    "report", "run", "schema", "serve", "sort", "split", "suggest", "train",
 ]  # fmt: skip
 
 

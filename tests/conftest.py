@@ -9,13 +9,14 @@ import torch
 from builders import tiny_recipe
 
 import finegrain
+from finegrain._util import plotting
 from finegrain.cli import main
 from finegrain.models import cost
 from finegrain.study.report import canvas
 
 torch.set_num_threads(1)  # The trained weights then do not depend on the number of cores.
 gc.set_threshold(200_000)  # torch and its kin make millions of objects, which every full collection walks through.
-canvas._STYLE["pdf.fonttype"] = 3  # Embedding TrueType would take half of a report's time.
+plotting._STYLE["pdf.fonttype"] = 3  # Embedding TrueType would take half of a report's time.
 cost.measure_latency = partial(cost.measure_latency, seconds=0)  # Hundreds of runs would each time themselves.
 
 
@@ -34,7 +35,7 @@ def _figures_as_svg_alone(request):
     """The page embeds the SVG. The other two formats take most of a report's time, so only its own tests draw them."""
     with pytest.MonkeyPatch.context() as patch:
         if request.path.name not in ("test_report.py", "test_paper_report.py"):
-            patch.setattr(canvas, "_FORMATS", {"svg": canvas._FORMATS["svg"]})
+            patch.setattr(canvas, "FORMATS", {"svg": canvas.FORMATS["svg"]})
         yield
 
 

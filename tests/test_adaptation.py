@@ -15,6 +15,7 @@ from stand_ins import tiny_backbones
 import finegrain
 from finegrain import Detector
 from finegrain.data.decode import Framing, decode
+from finegrain.data.labels import LabelOptions
 from finegrain.data.read import read_labelled
 from finegrain.detector.first_fit import choose
 from finegrain.detector.fit import fit_data
@@ -144,19 +145,17 @@ def test_a_larger_backbone_sees_fewer_pictures_and_the_winner_sees_none_twice(fo
     monkeypatch.setattr(search, "_LATE", 0)
     monkeypatch.setattr(search, "_LARGER_SAMPLE", 64)
     monkeypatch.setenv("FINEGRAIN_CACHE", str(folder / "empty cache"))
-    pictures = read_labelled("photos", [], None, None, skip_broken=False)
+    pictures = read_labelled("photos", LabelOptions())
     keys = ["model.image_size=32", "model.trim=true", "model.shape=pad", "model.views=mirror", "model.inference=fp32"]
     choice = choose(pictures, fit_options("standard", keys))
     larger = [row for row in choice.tried if row["step"] == "backbone, on 64 pictures"]
     assert (choice.pictures, len(larger), sum(row["won"] for row in larger)) == (40 * CLASSES, 3, 1)
     assert sum(row["won"] for row in choice.tried) == 1
 
-    sample, trunk = search.search_sample(pictures.known, 64)[0], frozen_backbone(choice.model)
-    direct = torch.cat(
-        [trunk.frozen_part(b) for b in pixel_inputs(sample, pictures.sources, choice.model).batches(CPU)]
-    )
+    sample, trunk = search.search_sample(pictures.labelled, 64)[0], frozen_backbone(choice.model)
+    direct = torch.cat([trunk.frozen_part(b) for b in pixel_inputs(sample, choice.model).batches(CPU)])
     monkeypatch.delattr("finegrain.models.features.streamed")
-    kept = torch.cat(list(cached_features(trunk, sample, pictures.sources).batches(CPU)))
+    kept = torch.cat(list(cached_features(trunk, sample).batches(CPU)))
     torch.testing.assert_close(kept, direct, atol=1e-4, rtol=0)
 
 

@@ -184,7 +184,7 @@ def test_a_picture_is_embedded_once_across_a_kill_and_across_commands(folder, tm
 
 @pytest.mark.parametrize("inference", ["bf16", "int8"])
 def test_cheap_arithmetic_stays_near_fp32_and_ignores_the_batch(folder, monkeypatch, inference):
-    monkeypatch.setattr("finegrain.models.backbones.base.has_bf16", lambda device: True)
+    monkeypatch.setattr("finegrain.models.backbones.engines.has_bf16", lambda device: True)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     exact, cheap = (backbone_of(f"hf:{folder}/dinov2", inference=own) for own in ("fp32", inference))
     images = torch.rand(5, 3, 32, 32) * torch.tensor([1, 0.1, 1, 0.5, 0]).view(-1, 1, 1, 1)

@@ -36,7 +36,13 @@ JOBS = [*METHODS, "lbfgs", "best", "own", "thorough"]
 @pytest.fixture(scope="module")
 def found(tmp_path_factory):
     folder, recipes = tmp_path_factory.mktemp("devices"), {}
-    special = {"class_names", "combined", *(own["name"] for own in CURVATURE), *sum(OF_OTHER_MODELS.values(), [])}
+    special = {
+        "walk",
+        "class_names",
+        "combined",
+        *(own["name"] for own in CURVATURE),
+        *sum(OF_OTHER_MODELS.values(), []),
+    }
     scores = OF_OTHER_MODELS | {"baseline": [*(name for name in SCORES if name not in special), *CURVATURE]}
     for name in METHODS:
         recipes[name] = {"method": {"name": name} | SETTINGS.get(name, {}), "scores": scores.get(name, "msp")}
@@ -49,8 +55,9 @@ def found(tmp_path_factory):
         "train": {},
         "scores": [names, {"name": "combined", "of": ["discriminant", "class_names"]}],
     }
+    recipes["lbfgs"]["scores"] = ["msp", "walk"]
     plain = {"model": SMALL, "train": {"epochs": 1, "batch_size": 32}}
-    hierarchy = {"source": {"kind": "silhouettes", "per_class": 6}}
+    hierarchy = {"source": {"kind": "silhouettes", "per_class": 6}, "unlabelled_fraction": 0.2}
     jobs = {
         name: {"recipe": str(tiny_recipe(folder, hierarchy, f"{name}.yaml", **plain | keys)), "adds": name == "best"}
         for name, keys in recipes.items()
@@ -75,3 +82,15 @@ def test_that_covers_every_score(found):
 def test_a_device_that_is_not_there_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("FINEGRAIN_DEVICE", "gpu")
     assert "The device 'gpu' cannot be used" in faults_of(finegrain.train, tiny_recipe(tmp_path), tmp_path / "run")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_the_gpu_and_the_cpu_give_the_same_verdicts(trained, tmp_path):
+    finegrain.export(trained, tmp_path / "detector")
+    pictures = [row["image"] for name in ("test", "L3") for row in finegrain.load_dataset(trained)[name]]
+    here, there = (
+        finegrain.Detector.load(tmp_path / "detector", device=name).predict(pictures) for name in ("cpu", "cuda")
+    )
+    is_clear = (here.p_value - 0.05).abs() > 0.02  # Rounding may tip a picture that lies on the threshold.
+    assert is_clear.mean() > 0.5 and (here.verdict == there.verdict)[is_clear].all()
+    assert (here.nearest == there.nearest)[here.probability - here.second_probability > 0.02].all()

@@ -94,8 +94,10 @@ def test_leaving_images_out_equals_a_fit_without_them(score):
 
 def test_folds_keep_groups_whole_and_spread_each_class():
     known = known_of(World(), 10, burst=3)
-    assert (known.folds.view(-1, 3).diff(dim=1) == 0).all()
-    assert all(len(known.folds[known.labels == label].unique()) == 10 for label in range(len(known.classes)))
+    assert (known.folds.halves.view(-1, 3).diff(dim=1) == 0).all()
+    assert all(
+        len((known.folds.halves[known.labels == label] % 10).unique()) == 10 for label in range(len(known.classes))
+    )
 
 
 def test_combined_weighs_its_parts_alike_on_fresh_known_images():

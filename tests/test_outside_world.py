@@ -183,7 +183,7 @@ def test_without_flock_the_lock_of_a_job_that_died_elsewhere_runs_out(tmp_path, 
     monkeypatch.setattr("fcntl.flock", no_flock)
     monkeypatch.setattr(locks, "LEASE_SECONDS", 0.5)
     elsewhere = (
-        "import os, pathlib, socket; socket.gethostname = lambda: 'other'; from finegrain.runtime import locks\n"
+        "import os, pathlib, socket; socket.gethostname = lambda: 'other'; from finegrain._util import locks\n"
         "locks._has_locks, locks.LEASE_SECONDS = lambda _: False, 0.5\n"
         f"with locks.using_cache(), locks.locked(pathlib.Path({str(tmp_path)!r})): os._exit(0)"
     )

@@ -38,9 +38,7 @@ from pathlib import Path
 import finegrain
 from finegrain.study.evaluate import outputs as saved
 from finegrain.api import run as running
-from finegrain.detector import batches
-from finegrain.models.encoder import Embedder
-from finegrain.models import features
+from finegrain.data.imageset import ImageSet
 
 folder, seen, messages, outputs_of = Path(sys.argv[1]), [], [], saved.outputs_of
 
@@ -57,12 +55,12 @@ for recipes in ([folder / f"{name}.yaml" for name in sys.argv[2:]], folder / "se
         finegrain.run(recipes, folder / "two")
     except (finegrain.RunError, finegrain.InputError) as error:
         messages.append(str(error))
-batches.PART, embed, judged = 4, Embedder.embed, []
-Embedder.embed = lambda self, paths, *others, **more: judged.extend(map(str, paths)) or embed(self, paths, *others)
+decoded, ids = ImageSet.decoded, []
+ImageSet.decoded = lambda self, size, *others: (size and ids.extend(self.table.id)) or decoded(self, size, *others)
 finegrain.predict(folder / "detector", folder / "new", folder / "verdicts.csv")
-pixel_inputs, embedded = features.pixel_inputs, []
-features.pixel_inputs = lambda rows, *others: embedded.append(rows.id.tolist()) or pixel_inputs(rows, *others)
+judged, ids = ids, []
 finegrain.fit(folder / "photos", folder / "fitted", effort="quick", set=json.loads((folder / "keys.json").read_text()))
+embedded = [name for name in ids if "divided" in name]
 told = {"seen": seen, "messages": messages, "judged": judged, "embedded": embedded}
 (folder / f"rank{os.environ['RANK']}.json").write_text(json.dumps(told))
 """
@@ -131,7 +129,7 @@ def test_predict_divides_the_pictures(folder):
 
 
 def test_fit_divides_the_pictures(folder):
-    first, second = (rank["embedded"][0] for rank in told(folder))
+    first, second = (rank["embedded"] for rank in told(folder))
     assert (len(first), len(second), len({*first, *second})) == (15, 15, 30)
     alone = finegrain.fit(folder / "photos", folder / "fitted-alone", effort="quick", set=TINY)
     together = finegrain.Detector.load(folder / "fitted")

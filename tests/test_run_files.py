@@ -153,8 +153,11 @@ def at_once(*calls):
 
 
 def test_two_commands_on_one_folder_lose_nothing(own, monkeypatch):
+    def slowed(quick):
+        return lambda *given, **named: time.sleep(0.5) or quick(*given, **named)
+
     for cls, name in ((SCORES["energy"], "fit"), (type(finegrain.load_split("run")), "save")):
-        monkeypatch.setattr(cls, name, lambda *given, quick=getattr(cls, name): time.sleep(0.5) or quick(*given))  # noqa: B008
+        monkeypatch.setattr(cls, name, slowed(getattr(cls, name)))
     assert at_once(lambda: finegrain.evaluate("run", "energy"), lambda: finegrain.evaluate("run", "entropy")) == []
     assert {"energy", "entropy"} <= set(pd.read_parquet("run/scores.parquet"))
     write(own / "other.yaml", json.loads((own / "tiny.yaml").read_text()) | {"seed": 1})

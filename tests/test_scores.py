@@ -12,7 +12,9 @@ from finegrain.models.outputs import Outputs
 from finegrain.scores import SCORES
 from finegrain.scores.base import Fitted, ModelScore
 from finegrain.scores.fit_data import FitData
+from finegrain.scores.folds import Folds
 from finegrain.scores.hierarchical import mass_off_path, node_numbers
+from finegrain.study.images import images_of
 
 # `class_names` needs a text tower, and is tested with one.
 SAVED = [name for name in SCORES if not issubclass(SCORES[name], ModelScore) and name != "class_names"]
@@ -24,7 +26,15 @@ def known_of(features, labels, weight=None, classes=LEAVES):
     weight = torch.eye(len(classes), features.shape[1]) if weight is None else weight
     head = {"weight": weight.double(), "bias": torch.zeros(len(weight), dtype=torch.float64)}
     outputs = outputs_of(features, head)
-    return FitData(outputs, labels, outputs, labels, classes, head)
+    return FitData(
+        outputs,
+        Folds(labels, len(classes), torch.arange(len(labels))),
+        outputs,
+        labels,
+        classes,
+        head,
+        unlabelled=outputs.features[:1],
+    )
 
 
 def outputs_of(features, head):
@@ -71,7 +81,7 @@ def test_every_score_keeps_the_contract(name, clusters, tmp_path):
     save_tensors(tmp_path / "state", state)
     assert torch.allclose(Fitted(SCORES.parse(score.dump()), load_tensors(tmp_path / "state")[0])(fresh), found)
     order = torch.randperm(400, generator=torch.Generator().manual_seed(1))
-    shuffled = replace(known, outputs=known.outputs.rows(order), labels=known.labels[order])
+    shuffled = replace(known, outputs=known.outputs.rows(order), folds=replace(known.folds, labels=known.labels[order]))
     assert torch.allclose(Fitted(score, score.fit(shuffled))(fresh), found, rtol=1e-6, atol=1e-8)
 
 
@@ -185,7 +195,7 @@ def test_temperature_recovers_the_one_that_made_the_labels():
     generator = torch.Generator().manual_seed(0)
     logits = 6 * torch.randn(20_000, 8, generator=generator)
     labels = torch.multinomial((logits / 3).softmax(1), 1, generator=generator)[:, 0]
-    known = replace(known_of(logits, labels), labels=labels.roll(1))
+    known = known_of(logits, labels).with_folds(labels=labels.roll(1))
     assert SCORES.parse("temperature").fit(known)["temperature"].item() == pytest.approx(3, rel=0.03)
 
 
@@ -282,7 +292,11 @@ def test_odin_ranks_as_pytorch_ood_does(scorer):
 
     rows, network = scorer.split.manifest.set == "L3", scorer.model[0]()
     images = torch.cat(
-        list(pixel_inputs(scorer.split.manifest[rows], scorer.split.sources, scorer.model[1]).batches(network.device))
+        list(
+            pixel_inputs(images_of(scorer.split.manifest[rows], scorer.split.sources), scorer.model[1]).batches(
+                network.device
+            )
+        )
     )
 
     class Normalised(torch.nn.Module):

@@ -10,6 +10,7 @@ from stand_ins import ship_object, write_ships
 import finegrain
 from finegrain.data.sources.ship_rs_imagenet import NAMES, TYPES
 from finegrain.data.store import stored_images
+from finegrain.study.images import images_of
 
 
 @pytest.fixture
@@ -22,7 +23,7 @@ def split_of(data):
 
 
 def pixels_of(split):
-    return stored_images(split.manifest, split.sources, (8, 8)).take(range(len(split.manifest))).tolist()
+    return stored_images(images_of(split.manifest, split.sources), (8, 8)).take(range(len(split.manifest))).tolist()
 
 
 def test_the_shipped_hierarchy_splits_chips_by_scene(tmp_path, voc):

@@ -15,9 +15,10 @@ from finegrain._util.progress import log
 from finegrain.api.shares import embed_in_shares
 from finegrain.data.labels import BoxOptions, LabelOptions
 from finegrain.data.lineage import IRRELEVANT
-from finegrain.data.read import irrelevant_folder, read_labelled, with_irrelevant
+from finegrain.data.read import irrelevant_folder, read_labelled, read_pool, with_irrelevant
+from finegrain.data.reviewed import read_unnamed
 from finegrain.detector.detector import Detector
-from finegrain.detector.first_fit import choose, fit_pictures, key_of
+from finegrain.detector.first_fit import choose, fit_pictures, key_of, pool_beside
 from finegrain.detector.options import fit_options
 from finegrain.detector.search.search import Choice
 
@@ -30,7 +31,9 @@ def fit(
     levels: str | Sequence[str] | None = None,
     group: str | None = None,
     irrelevant: PathLike | None = None,
-    effort: str = "standard",
+    unlabelled: PathLike | Sequence[PathLike] | None = None,
+    unlabelled_boxes: PathLike | None = None,
+    effort: str | None = None,
     accept: float | None = None,
     set: Overrides = (),
     data: PathLike | None = None,
@@ -52,7 +55,11 @@ def fit(
         levels: The label columns, or names for the depths of the folders, from the top. `_` skips a depth.
         group: What the pictures of one object share: a table's column, or else `folder` or a pattern in their names.
         irrelevant: A folder of pictures that are to be called foreign.
+        unlabelled: Pictures without labels, as `predict` takes them. It catches far more of the new classes in them.
+            By default, if `source` is the review page's table, its pictures that have no label.
+        unlabelled_boxes: A file or folder of the boxes in those pictures.
         effort: `quick` takes one small backbone, `standard` searches for the best frozen one, `thorough` also tunes it.
+            By default `thorough` with a CUDA GPU, and otherwise `standard`.
         accept: The share of known pictures to accept. By default 0.95.
         set: Recipe keys that the search must keep, as in `{"model.image_size": 112}`.
         data: The folder that a hierarchy's relative `root` starts from.
@@ -75,20 +82,24 @@ def fit(
         key: value for key, value in {"margin": margin, "square": square, "turn": turn}.items() if value is not None
     }
     chosen_boxes = BoxOptions(boxes, min_confidence, categories)
-    images = read_labelled(source, LabelOptions(comma_list(levels), group, data, skip_broken, chosen_boxes, cropping))
+    reading = LabelOptions(comma_list(levels), group, data, skip_broken, chosen_boxes, cropping)
+    images = read_labelled(source, reading)
     if irrelevant is not None:
         images = with_irrelevant(images, IRRELEVANT, irrelevant_folder(irrelevant), skip_broken=skip_broken)
-    check_output(folder, "detector", key_of(images, options))
+    pool = read_pool(unlabelled, images.reading, chosen_boxes, unlabelled_boxes, images.has_boxes)
+    pool = pool_beside(images, pool or read_unnamed(Path(source), reading, images.reading))
+    check_output(folder, "detector", key_of(images, options, pool))
     log.info("Learning %s classes from %s pictures", f"{len(images.classes):,}", f"{len(images.labelled):,}")
 
     with distributed.working_together():
         chosen = distributed.on_main_process(lambda: (found := choose(images, options)) and found.dump())
     choice = Choice.load(chosen) if chosen else None
-    embed_in_shares(images, choice.model if choice else options.recipe.model, slurm)
+    for part in filter(None, (images, pool)):
+        embed_in_shares(part.usable, choice.model if choice else options.recipe.model, slurm)
     made: list[Detector] = []
 
     def finish() -> None:
-        made.append(replace(fit_pictures(images, options, choice), origin=str(out)))
+        made.append(replace(fit_pictures(images, options, choice, pool), origin=str(out)))
         made[0].save(folder)
 
     with distributed.working_together():

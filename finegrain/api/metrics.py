@@ -52,7 +52,8 @@ def metrics(
         required = wanted
     for set_name, absent in required[~required.id.isin(rows)].groupby("set", sort=False):
         faults.add(
-            f"{table.path}: {counted(len(absent), 'image')} of the set '{set_name}' have no row: {listed(absent.id, 5)}. "
+            f"{table.path}: {counted(len(absent), 'image')} of the set '{set_name}' have no row: "
+            f"{listed(absent.id, 5)}. "
             "Score them all."
         )
     values = {column: _numbers(table, column, rows, faults) for column in names}

@@ -1,7 +1,7 @@
 """Filling the cache with features, divided among processes or Slurm jobs."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,11 +10,15 @@ from typing import Any
 import numpy as np
 
 from finegrain._util import distributed
-from finegrain._util.errors import InputError, RunError
+from finegrain._util.errors import Faults, InputError, RunError
 from finegrain._util.parallel import is_main_process
 from finegrain._util.paths import PathLike, cache_folder
 from finegrain._util.slurm import JOBS, slurm_options, slurm_runner
-from finegrain.data.imageset import ImageSet
+from finegrain.data.boxes.placing import PlacedBoxes
+from finegrain.data.imageset import UNLABELLED, ImageSet
+from finegrain.data.labels import BoxOptions
+from finegrain.data.read import read_unlabelled
+from finegrain.data.reading import ReadOptions
 from finegrain.detector.detector import Detector
 from finegrain.models.features import cached_features, frozen_backbone
 from finegrain.models.settings import ModelSettings
@@ -29,6 +33,21 @@ def picture_detector(folder: PathLike) -> Detector:
     if not loaded.encoder.reads_pictures:
         raise InputError(f"{folder}: it was fitted on embeddings. In Python, pass those to Detector.load(...).predict.")
     return loaded
+
+
+def open_batch(
+    detector: PathLike, images: PathLike | Sequence[PathLike], banner: int | None, boxes: BoxOptions, faults: Faults
+) -> tuple[Detector, ImageSet, PlacedBoxes | None]:
+    """Open a detector, and find the pictures for it. If either fails, all the `faults` so far are raised."""
+    reading, known = ReadOptions(), len(faults.found)
+    with faults.collect():
+        loaded = picture_detector(detector)
+        reading = loaded.reading(banner)
+    with faults.collect():
+        batch, placed = read_unlabelled(images, reading, boxes)
+    if len(faults.found) > known:
+        faults.raise_any()
+    return loaded, batch, placed
 
 
 def encoded(detector: Detector, images: ImageSet, slurm: Slurm) -> ImageSet | None:
@@ -47,7 +66,7 @@ def _encode(folder: Path, images: ImageSet) -> None:
 
 
 def _embed(model: ModelSettings, images: ImageSet) -> None:
-    cached_features(frozen_backbone(model), images)
+    cached_features(frozen_backbone(model), images, may_be_broken=(images.column("role") == UNLABELLED).all())
 
 
 def _in_shares(images: ImageSet, work: Callable[[ImageSet], None], slurm: Slurm) -> None:

@@ -10,17 +10,20 @@ from finegrain._util.outputs import check_output
 from finegrain._util.paths import PathLike
 from finegrain.data.imageset import ImageSet
 from finegrain.data.labels import BoxOptions, LabelOptions
-from finegrain.data.read import read_listed, read_more_labels
+from finegrain.data.read import read_listed, read_more_labels, read_pool
 from finegrain.detector.detector import Detector
-from finegrain.detector.edit import examples_of
+from finegrain.detector.edit import all_held, examples_of
+from finegrain.detector.pool_pictures import sampled
 
 
 @using_cache()
 def add(
     detector: PathLike,
-    labels: PathLike,
+    labels: PathLike | None,
     out: PathLike,
     *,
+    unlabelled: PathLike | Sequence[PathLike] | None = None,
+    unlabelled_boxes: PathLike | None = None,
     banner: int | None = None,
     boxes: PathLike | None = None,
     min_confidence: float = 0.0,
@@ -34,6 +37,8 @@ def add(
         labels: Class folders, or a table with `path` and one column per level. Irrelevant pictures go in a folder
             `irrelevant`, or have `yes` in a column of that name. With `boxes`, the folder of the frames.
         out: The new detector's folder.
+        unlabelled: Pictures without labels, as for `fit`. With these, `labels` may be None.
+        unlabelled_boxes: A file or folder of the boxes in those pictures.
         banner: As for `predict`.
         boxes: A file or folder of boxes, whose names are the labels.
         min_confidence: Boxes below it are left out.
@@ -42,8 +47,14 @@ def add(
     """
     old = _opened_for_change(detector, out)
     examples_of(old)
-    given = _labelled(old, labels, banner, BoxOptions(boxes, min_confidence, categories), skip_broken)
-    bigger = old.add(given, None)
+    chosen = BoxOptions(boxes, min_confidence, categories)
+    pool = read_pool(unlabelled, old.reading(banner), chosen, unlabelled_boxes, old.info.trained_on_boxes)
+    given = (
+        None
+        if labels is None
+        else _labelled(old, labels, banner, chosen if boxes or not pool else BoxOptions(), skip_broken)
+    )
+    bigger = old.add(given, unlabelled=pool and old.encode(sampled(pool), cache=True))
     bigger.save(out)
     return bigger
 
@@ -65,7 +76,7 @@ def edit(
     old = _opened_for_change(detector, out)
     lines = None if keep is None else (line.strip() for line in read_text(Path(keep)).splitlines())
     names = None if lines is None else [line.strip('"') for line in lines if line and not line.startswith("#")]
-    ids = {*examples_of(old).table.id, *(old.calibration_set.table.id if old.calibration_set else ())}
+    ids = set(all_held(old).table.id)
     pictures = None if forget is None else read_listed(Path(forget), old.reading(), ids)
     new = old.edit(rename=rename, remove=remove, keep=names, forget=pictures)
     new.save(out)
@@ -121,7 +132,8 @@ def _labelled(
     options = LabelOptions(
         info.levels, info.group_pattern, None, skip_broken, boxes, {}, detector.classes, info.group_column, may_be_short
     )
-    new, stored = read_more_labels(labels, options, detector.reading(banner), detector.examples)
+    held = detector.examples.joined(detector.pool) if detector.examples and detector.pool else detector.examples
+    new, stored = read_more_labels(labels, options, detector.reading(banner), held)
     if not len(stored):
         return detector.encode(new, cache=True)
     return new.with_features(detector.encode(new, cache=True).features).joined(stored) if len(new) else stored

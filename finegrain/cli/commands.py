@@ -10,9 +10,9 @@ from typer.main import get_group
 
 import finegrain
 from finegrain._util.plugins import load_plugins
-from finegrain.cli import detector, study
+from finegrain.cli import detector, heap, study
 
-_HEADINGS = {"Detector": detector.app, "Study": study.app}
+_HEADINGS = {"Detector": detector.app, "Unlabelled pictures": heap.app, "Study": study.app}
 
 
 class _UnderHeadings(TyperGroup):

@@ -1,5 +1,6 @@
 """The commands that make, use and keep up a detector."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +23,8 @@ from finegrain.cli.flags import (
     Out,
     SkipBroken,
     Slurm,
+    Unlabelled,
+    UnlabelledBoxes,
 )
 
 app = Typer()
@@ -37,9 +40,15 @@ def fit(
         Option(metavar="COLUMN", help="What names one object's pictures. With no table: folder, or a name pattern."),
     ] = None,
     irrelevant: Annotated[Path | None, Option(metavar="FOLDER", help="Junk, which is to be called foreign.")] = None,
+    unlabelled: Unlabelled = None,
+    unlabelled_boxes: UnlabelledBoxes = None,
     effort: Annotated[
-        str, Option(metavar="quick|standard|thorough", help="One small backbone; a search; or a search and tuning.")
-    ] = "standard",
+        str | None,
+        Option(
+            metavar="quick|standard|thorough",
+            help="One small backbone; a search; or a search and tuning. [default: thorough with a GPU, or standard]",
+        ),
+    ] = None,
     accept: Accept = None,
     overrides: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Fix a recipe key, as in model.image_size=112.")
@@ -64,6 +73,8 @@ def fit(
         levels=levels,
         group=group,
         irrelevant=irrelevant,
+        unlabelled=unlabelled,
+        unlabelled_boxes=unlabelled_boxes,
         effort=effort,
         accept=accept,
         set=overrides or [],
@@ -102,7 +113,10 @@ def predict(
     min_confidence: MinConfidence = 0.0,
     categories: Categories = "",
     format: Annotated[
-        str | None, Option(metavar="csv|megadetector|coco|label-studio", help="The format of --out. [default: csv]")
+        str | None,
+        Option(
+            metavar="FORMAT", help="Of --out: csv, megadetector, coco, label-studio, ecotaxa, camtrap-dp or folders."
+        ),
     ] = None,
     draw: Annotated[
         Path | None, Option(metavar="FOLDER", help="Write the frames with their boxes and verdicts.")
@@ -131,63 +145,52 @@ def predict(
         for path, answer in zip(verdicts.path, answers, strict=True) if len(verdicts) <= 20 else ():
             print(f"{path}: {answer}")
         print(f"{counts_of(verdicts)}. The verdicts are in {out}")
-
-
-@app.command()
-def discover(
-    detector: Path,
-    images: Images,
-    out: Out,
-    banner: Banner = None,
-    skip_broken: SkipBroken = False,
-    group_by: GroupBy = None,
-    slurm: Slurm = None,
-    boxes: Boxes = None,
-    min_confidence: MinConfidence = 0.0,
-    categories: Categories = "",
-) -> None:
-    """Group a batch's unknown pictures into proposed classes, on a page where you name them."""
-    table = finegrain.discover(
-        detector,
-        images,
-        out,
-        banner=banner,
-        skip_broken=skip_broken,
-        group_by=group_by,
-        slurm=slurm,
-        boxes=boxes,
-        min_confidence=min_confidence,
-        categories=categories,
-    )
-    if is_main_process():
-        from finegrain.review.sentences import in_sentences
-
-        print(*in_sentences(table), f"Review them in {out / 'index.html'}", sep="\n")
+        if verdicts.attrs.get("could_pool"):
+            words: list[object] = [
+                "finegrain",
+                "add",
+                detector,
+                *(word for path in images for word in ("--unlabelled", path)),
+            ]
+            words += ["--unlabelled-boxes", boxes] if boxes else []
+            words += ["--out", f"{detector}-pooled"]
+            print("A detector that learns from these pictures catches more of their new classes:")
+            print(" ", shlex.join(map(str, words)))
 
 
 @app.command()
 def add(
     detector: Path,
-    labels: Annotated[Path, Argument(help="Class folders, a table with `path` and the levels; or frames.")],
     out: Out,
+    labels: Annotated[
+        Path | None, Argument(help="Class folders, a table with `path` and the levels; or frames.")
+    ] = None,
+    unlabelled: Unlabelled = None,
+    unlabelled_boxes: UnlabelledBoxes = None,
     banner: Banner = None,
     boxes: Boxes = None,
     min_confidence: MinConfidence = 0.0,
     categories: Categories = "",
     skip_broken: LeaveOutBroken = False,
 ) -> None:
-    """Make a new detector that also knows some labelled pictures."""
+    """Make a new detector that also knows some more pictures, with labels or without."""
     new = finegrain.add(
         detector,
         labels,
         out,
+        unlabelled=unlabelled,
+        unlabelled_boxes=unlabelled_boxes,
         banner=banner,
         boxes=boxes,
         min_confidence=min_confidence,
         categories=categories,
         skip_broken=skip_broken,
     )
-    print(f"{new.changes}\nThe new detector is in {out}")
+    print(new.changes)
+    if unlabelled:
+        _show_estimate(new, out)
+    else:
+        print(f"The new detector is in {out}")
 
 
 @app.command()

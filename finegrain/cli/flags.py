@@ -35,3 +35,10 @@ Boxes = Annotated[
 MinConfidence = Annotated[float, Option(metavar="0..1", help="Pass over the boxes below this confidence.")]
 Categories = Annotated[str, Option(metavar="A,B", help="Take only the boxes of these categories, as in animal.")]
 Named = "A YAML file, or a name from `finegrain list`."
+Unlabelled = Annotated[
+    list[Path] | None, Option(metavar="IMAGES", help="Pictures without labels, to catch the new classes among them.")
+]
+UnlabelledBoxes = Annotated[Path | None, Option(metavar="FILE", help="The boxes in the unlabelled pictures.")]
+Sample = Annotated[
+    str | None, Option(metavar="folder|PATTERN|COLUMN", help="What names a picture's sample, such as a net or a slide.")
+]

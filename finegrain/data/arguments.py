@@ -187,7 +187,8 @@ def as_features(given: Any, width: int | None = None, names: Sequence[str] | Non
         array = np.require(array, np.float32, ["C", "W"])
     if len(bad := non_finite_rows(array)):
         raise InputError(
-            f"features: {counted(len(bad), 'row is', 'rows are')} not finite, the first being row {bad[0]}. Remove them."
+            f"features: {counted(len(bad), 'row is', 'rows are')} not finite, the first being row {bad[0]}. Remove "
+            "them."
         )
     return torch.from_numpy(array)
 
@@ -229,20 +230,21 @@ def as_lineages(given: Any, count: int, depth: int | None = None, may_be_irrelev
         depth = depth or len(row)
         if not row or len(row) != depth or not all(names):
             raise InputError(
-                f"lineages[{rows.index(row)}] is {list(row)}. Give every image a name at each of {counted(depth, 'level')}."
+                f"lineages[{rows.index(row)}] is {list(row)}. Give every image a name at each of "
+                f"{counted(depth, 'level')}."
             )
     return [lineages[row] for row in rows]
 
 
-def one_each(given: Any, count: int) -> list[Any]:
+def one_each(given: Any, count: int, argument: str = "groups") -> list[Any]:
     if isinstance(given, str) or not isinstance(given, Iterable):
-        raise InputError("groups: pass one name or number per image.")
+        raise InputError(f"{argument}: pass one name or number per image.")
     values = [tuple(value) if isinstance(value, list) else value for value in _as_list(given)]
     if len(values) != count:
-        raise InputError(f"groups: there are {len(values):,} of them for {count:,} images. Give one for each.")
+        raise InputError(f"{argument}: there are {len(values):,} of them for {count:,} images. Give one for each.")
     return values
 
 
-def as_group_names(given: Any, count: int) -> list[str]:
+def as_group_names(given: Any, count: int, argument: str = "groups") -> list[str]:
     """Empty for an image with no group."""
-    return [""] * count if given is None else list(map(_as_name, one_each(given, count)))
+    return [""] * count if given is None else list(map(_as_name, one_each(given, count, argument)))

@@ -15,7 +15,7 @@ from finegrain.data.boxes.box import ORIENTED
 from finegrain.data.boxes.table import box_columns
 from finegrain.data.finding import PictureIndex
 from finegrain.data.sources.base import PARTITION_NAMES
-from finegrain.data.sources.labelling import holds_verdicts
+from finegrain.data.sources.labelling import holds_verdicts, is_review
 from finegrain.data.sources.table import EXTENT, PATH_AND_LABEL
 
 _RANKS = [
@@ -83,6 +83,11 @@ def guess_columns(file: Path, levels: Sequence[str], only_last: bool = False, gr
         return Guess(
             _by_role(roles | box_columns(cells) | ({"group": group} if group else {})), list(levels) or ["class"], []
         )
+    if is_review(table):
+        keys = list(map(column_key, table.header))
+        own = table.header[keys.index("path") + 1 : keys.index("irrelevant")]
+        group = "object_group" if table.has("object_group") else "group"
+        return Guess(_by_role(roles | box_columns(cells) | {"group": group}), list(levels) or own, [])
     for name, values in cells.items():
         if column_key(name) == "split" or (
             "split" not in roles and {v.casefold() for v in values} <= PARTITION_NAMES.keys()

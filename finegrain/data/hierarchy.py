@@ -158,6 +158,8 @@ class Hierarchy(Settings):
     holdout_images: Literal["all", "test"] = "all"
     val_fraction: Fraction | None = None
     test_fraction: Fraction | None = None
+    unlabelled_fraction: Fraction | None = None
+    """The share of the training pictures, of known and held-out classes alike, that become an unlabelled pool."""
     train_per_class: PositiveInt | None = None
     images_per_set: PositiveInt | None = None
     long_tail: Annotated[float, Field(ge=1)] = 1

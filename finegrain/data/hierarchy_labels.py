@@ -34,7 +34,8 @@ def labelled_records(file: HierarchyFile, faults: Faults) -> tuple[list[Record],
     else:
         hint = f" Its own levels are {listed(names)}." if (names := hierarchy.source.level_names()) else ""
         raise InputError(
-            f"{document.at('levels')}: the source labels {counted(max(depths), 'level')}, not all of {listed(levels)}.{hint} "
+            f"{document.at('levels')}: the source labels {counted(max(depths), 'level')}, not all of "
+            f"{listed(levels)}.{hint} "
             f"Label every level, or add a `tree` that places each {levels[-1]}."
         )
     records = [
@@ -61,7 +62,8 @@ def _walk(branch: Any, node: Lineage, keys: Keys, depth: int, document: Document
         yield node, keys
     else:
         raise InputError(
-            f"{document.at(*keys)}: '{path_of(node)}' is {counted(len(node), 'name')} deep, but there are {depth} levels. "
+            f"{document.at(*keys)}: '{path_of(node)}' is {counted(len(node), 'name')} deep, but there are {depth} "
+            "levels. "
             "Give every class a name at each level; a name may repeat."
         )
 

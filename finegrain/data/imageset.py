@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, groupby
-from pathlib import PureWindowsPath
+from pathlib import PurePath, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,15 @@ from finegrain._util.hashing import digest, digest_bytes
 from finegrain._util.parallel import in_threads
 from finegrain._util.tensors import chunks, in_chunks
 from finegrain.data.decode import SQUEEZED, THUMBNAIL_SIDE, Framing, PictureError, Size, preview, thumbnail
+from finegrain.data.groups import groups_of
 from finegrain.data.lineage import IRRELEVANT, Lineage
 from finegrain.data.reading import Pixels, ReadOptions
 from finegrain.data.sources.base import Source
 
 LABELLED, BLANK, UNLABELLED, SKIPPED = "labelled", "blank", "unlabelled", "skipped"
 """The roles, beside `IRRELEVANT`. finegrain makes the blank pictures itself, and a skipped box gets no verdict."""
+ADDED, PICKED, ALIKE = "added", "picked", "alike"
+"""Pictures that were picked by their verdicts, or for being alike, are no fair sample of their class."""
 COLUMNS: dict[str, Any] = {
     "id": "",  # What messages and a detector's files call it: its name, and its box if it has one.
     "name": "",  # The file, as a table of verdicts shows it.
@@ -38,7 +41,7 @@ COLUMNS: dict[str, Any] = {
     "group": "",  # Pictures of one object share it.
     "sample": "",
     "taken": "",  # Its time, as ISO text.
-    "added": "",  # `added` if its label came through `add`, or `picked` if its verdict had selected it too.
+    "added": "",  # `ADDED`, `PICKED` or `ALIKE` if its label came through `add` or from the review page.
     "selects": "",  # `yes` if its class had a say in choosing the backbone.
     "error": "",
 }
@@ -178,6 +181,21 @@ class ImageSet:
                 changed[position], roles[position] = lineage, LABELLED if lineage else IRRELEVANT
         return self.assign(lineage=changed, role=roles)
 
+    def groups_by(self, pattern: str) -> list[str]:
+        """Find each picture's object in its file's name. One that has no name, or no match, gets an empty text."""
+        groups = groups_of(list(map(PurePath, self.table.name)), pattern)
+        return [group if name else "" for group, name in zip(groups, self.table.name, strict=True)]
+
+    def grouped_by(self, pattern: str | None) -> "ImageSet":
+        """Fill in the missing groups: by a pattern in the files' names, or else by a box's frame."""
+        table = self.table
+        frames = (
+            (name or own or f"frame {path}") if box else ""
+            for box, name, own, path in zip(table.box, table.name, table.digest, table.path, strict=True)
+        )
+        found = zip(table.group, self.groups_by(pattern) if pattern else table.group, frames, strict=True)
+        return self.assign(group=[given or matched or frame for given, matched, frame in found])
+
     def require_sound(self, fix: str = "Restore or remove them.") -> "ImageSet":
         """Refuse a set with broken pictures, and name them."""
         if len(broken := self.table[self.table.error != ""]):
@@ -234,19 +252,20 @@ class ImageSet:
 
     def pixels(self, size: Size | None, draft: bool = True, framing: Framing = SQUEEZED) -> Iterator[Pixels]:
         """Yield the pixels of pictures that have been checked, and refuse one that is broken now."""
-        for source, path, found in zip(
-            self.table.source, self.table.path, self.decoded(size, draft, framing), strict=True
-        ):
+        return self.sound_pixels(self.decoded(size, draft, framing))
+
+    def sound_pixels(self, decoded: Iterable[Pixels | PictureError]) -> Iterator[Pixels]:
+        for source, path, found in zip(self.table.source, self.table.path, decoded, strict=True):
             if isinstance(found, PictureError):
                 raise self.sources[source].unusable(path, found)
             yield found
 
-    def thumbnail(self, position: int) -> bytes:
+    def thumbnail(self, position: int, side: int = THUMBNAIL_SIDE) -> bytes:
         row = self.table.iloc[position]
         if row.box:
-            return thumbnail(next(self[[position]].pixels(None)))
+            return thumbnail(next(self[[position]].pixels(None)), side)
         source = self.sources[row.source]
-        return thumbnail(preview(source.open(row.path), 2 * THUMBNAIL_SIDE, source.reading.banner, source.value_range))
+        return thumbnail(preview(source.open(row.path), 2 * side, source.reading.banner, source.value_range), side)
 
     def without_private_paths(self) -> "ImageSet":
         """Cut absolute paths, which tell of the user's computer, to the part below their common folder."""

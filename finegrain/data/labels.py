@@ -23,7 +23,7 @@ from finegrain.data.names import check_spelling, settled, with_known_spelling
 from finegrain.data.sources.base import Record, Source
 from finegrain.data.sources.boxes import Boxes, boxes_source
 from finegrain.data.sources.camtrap_dp import CamtrapDP, package_in
-from finegrain.data.sources.labelling import LabelledFolder, LabelledTable, ReviewedTable, is_irrelevant
+from finegrain.data.sources.labelling import LabelledFolder, LabelledTable, ReviewedTable, is_irrelevant, is_review
 from finegrain.data.sources.table import LabelTable
 
 
@@ -144,6 +144,8 @@ def _of_table(file: Path, options: LabelOptions) -> Labels:
     if options.classes:
         group = options.group_column if options.group_column and find_table(file, options.group_column) else None
         kind = ReviewedTable
+    if (table := find_table(file, "page_folder")) and is_review(table):
+        kind = ReviewedTable
     guess = guess_columns(file, options.levels, only_last=bool(options.classes), group=group)
     columns = (guess if options.classes else announced(guess)).columns
     source = kind(root=file.resolve().parent, file=file.resolve(), columns=columns)
@@ -201,7 +203,8 @@ def _whole_lineage(names: Lineage, options: LabelOptions, at: str) -> Lineage:
         raise InputError(f"{at}: a picture has no label. Name its class, in the table or by its folder.")
     ending = list(dropwhile(lambda name: not name, names))
     if len(ending) == len(levels) and all(ending):
-        return names
+        is_a_path = names not in options.classes and "/" in names[-1]
+        return next((known for known in options.classes if is_a_path and path_of(known) == names[-1]), names)
     for parts in (ending, ending[-1].split("/")):  # One cell may hold a path, but a name may hold a slash too.
         wanted = list(map(as_it_looks, parts))
         fitting = [known for known in options.classes if list(map(as_it_looks, known[-len(parts) :])) == wanted]

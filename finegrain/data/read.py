@@ -20,16 +20,17 @@ from finegrain.data.boxes.table import box_columns
 from finegrain.data.columns import picture_columns
 from finegrain.data.domains import TAKEN, days_of, exif_times
 from finegrain.data.finding import find_pictures
-from finegrain.data.imageset import SKIPPED, UNLABELLED, ImageSet
+from finegrain.data.imageset import ADDED, ALIKE, PICKED, SKIPPED, UNLABELLED, ImageSet
 from finegrain.data.inspection import COPIES, copy_numbers, inspect
 from finegrain.data.labels import BoxOptions, LabelOptions, find_labels
 from finegrain.data.lineage import IRRELEVANT
 from finegrain.data.pages import warn_of_further_pages
 from finegrain.data.reading import ReadOptions
 from finegrain.data.sources.base import FileSource, Record, Source
-from finegrain.data.sources.labelling import LabelledFolder, ReviewedTable
+from finegrain.data.sources.labelling import UNNAMED, LabelledFolder, ReviewedTable, is_review
 from finegrain.data.sources.table import LabelTable
 
+_ADDED_AS = {"likeness": ALIKE, "doubt": PICKED, "hand": ADDED, "random": ADDED}
 _BOX_FILES = (".json", ".yaml", ".yml", ".xml")
 
 
@@ -91,7 +92,7 @@ def read_more_labels(
 
 
 def _usable(records: Sequence[Record], at: str) -> list[Record]:
-    _report_dropped([record for record in records if record.dropped != IRRELEVANT], at)
+    _report_dropped([record for record in records if record.dropped not in (IRRELEVANT, UNNAMED)], at)
     return [record._replace(dropped="") for record in records if record.dropped in ("", IRRELEVANT)]
 
 
@@ -132,7 +133,13 @@ def checked(
         values |= {"day": days} if days else {}
     names = list(map(source.locate, columns["path"]))
     images = ImageSet.of(
-        len(records), source, **columns | {"group": groups}, name=names, digest=digests, taken=times or ""
+        len(records),
+        source,
+        **columns | {"group": groups},
+        name=names,
+        digest=digests,
+        taken=times or "",
+        added=[_ADDED_AS.get(record.chosen_by, "") for record in records],
     )
     return replace(images, domains=pd.DataFrame(values, dtype=object)).hashed()
 
@@ -174,6 +181,26 @@ def read_unlabelled(
     warn_of_further_pages(files)
     columns = pd.concat(extras, ignore_index=True).fillna("")
     return replace(picture_set(files, reading), extras=columns if len(columns.columns) else pd.DataFrame()), None
+
+
+def read_pool(
+    given: PathLike | Sequence[PathLike] | None,
+    reading: ReadOptions,
+    labelled_boxes: BoxOptions,
+    boxes: PathLike | None,
+    needs_boxes: bool,
+) -> ImageSet | None:
+    """Read what `--unlabelled` names. Its `boxes` are chosen by confidence and category, as the labelled ones are."""
+    if not given:
+        if boxes is not None:
+            raise InputError("--unlabelled-boxes: name the frames too, with --unlabelled.")
+        return None
+    if needs_boxes and boxes is None:
+        log.warning("The labelled pictures are boxes. Unless the unlabelled are crops too, give --unlabelled-boxes.")
+    chosen = (
+        BoxOptions() if boxes is None else BoxOptions(boxes, labelled_boxes.min_confidence, labelled_boxes.categories)
+    )
+    return read_unlabelled(given, reading, chosen)[0]
 
 
 def _pictures_at(path: Path) -> tuple[list[Path], pd.DataFrame]:
@@ -223,6 +250,9 @@ def read_listed(path: Path, reading: ReadOptions, ids: Container[str]) -> ImageS
         root=path.parent, file=Path(path.name), columns=picture_columns(table) | box_columns(table.header)
     )
     records = source.records([])
+    if is_review(table):  # It lists every picture of the page.
+        reviewed = {line for line, row in table.rows if row.get("review") not in ("predicted", "unlabelled", "grouped")}
+        records = [record for record in records if record.line in reviewed]
     is_named = [record.id in ids or not source.file_of(record.path).is_file() for record in records]
     pairs = list(zip(records, is_named, strict=True))
     pictures = [record.id if by_name else source.file_of(record.path) for record, by_name in pairs]

@@ -1,7 +1,7 @@
 """Setting a rule's thresholds from held-out scores. Every run and every detector gets its rule here."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,8 @@ from finegrain.detector.folds import (
 from finegrain.detector.hidden_classes import stand_ins, top_depth
 from finegrain.detector.info import DetectorSettings
 from finegrain.detector.irrelevant import IrrelevantFit
-from finegrain.detector.rule import Rule
+from finegrain.detector.probabilities import temperature_of
+from finegrain.detector.rule import CROWDING, Rule
 from finegrain.detector.thresholds import (
     LARGEST_SIZE,
     Calibration,
@@ -37,6 +38,7 @@ from finegrain.scores.base import Fitted, ModelScore, Score
 from finegrain.scores.fit_data import FitData
 from finegrain.scores.folds import FOLDS
 from finegrain.scores.hierarchical import node_numbers
+from finegrain.scores.pool.fit import PoolFit
 
 _SLACK = 1.6
 """A class may be rejected so many times as often as the whole. Holding each to the same rate catches fewer unknowns."""
@@ -115,7 +117,7 @@ def _real_groups(part: HeldOut, table: pd.DataFrame, scale: Tensor) -> Iterator[
     """The groups that have several pictures."""
     outputs, pools, labels = _pools(part.outputs, table.assign(pool=table.group), 2)
     if len(pools):
-        yield part.fitted(pooled(outputs, pools)), labels, effective_sizes(outputs.features, pools, scale)
+        yield _group_scores(part, outputs, pools), labels, effective_sizes(outputs.features, pools, scale)
 
 
 def _made_groups(part: HeldOut, table: pd.DataFrame) -> Iterator[Scored]:
@@ -126,7 +128,18 @@ def _made_groups(part: HeldOut, table: pd.DataFrame) -> Iterator[Scored]:
             part.outputs, apart.assign(pool=apart.groupby("label").cumcount() // size), size
         )
         if len(pools):
-            yield part.fitted(pooled(outputs, pools)), labels, torch.full_like(labels, size)
+            yield _group_scores(part, outputs, pools), labels, torch.full_like(labels, size)
+
+
+def _group_scores(part: HeldOut, outputs: Outputs, groups: Tensor) -> Tensor:
+    means = pooled(outputs, groups)
+    return part.fitted(means) + means.get(CROWDING, 0)
+
+
+def with_crowding(part: HeldOut, crowding: Tensor) -> HeldOut:
+    """Add what the pool says of each of these images to its score."""
+    outputs = Outputs({**part.outputs, CROWDING: crowding}, part.outputs.head)
+    return part._replace(outputs=outputs, judged=replace(part.judged, novel=part.judged.novel + crowding))
 
 
 def _pools(outputs: Outputs, table: pd.DataFrame, least: int) -> tuple[Outputs, Tensor, Tensor]:
@@ -166,6 +179,8 @@ class CalibrationImages:
     is_irrelevant: Tensor
     size_offsets: Tensor | None
     class_offsets: Tensor | None
+    crowding: Tensor | None = None
+    """The part of each score that comes from the pool."""
 
 
 def calibration_images(
@@ -180,14 +195,22 @@ def calibration_images(
         offsets = offsets + by_size
     is_irrelevant = irrelevant.is_mistaken[judged.rows] if irrelevant else torch.zeros(len(judged), dtype=torch.bool)
     foreign = torch.cat([part.foreign for part in parts])
-    return CalibrationImages(judged, objects, comparable, foreign, is_irrelevant, by_size, offsets)
+    crowding = torch.cat([part.outputs[CROWDING] for part in parts]) if CROWDING in parts[0].outputs else None
+    return CalibrationImages(judged, objects, comparable, foreign, is_irrelevant, by_size, offsets, crowding)
 
 
 def fit_rule(
-    scores: FittedScores, settings: DetectorSettings, irrelevant: IrrelevantFit | None = None
+    scores: FittedScores,
+    settings: DetectorSettings,
+    irrelevant: IrrelevantFit | None = None,
+    pool: PoolFit | None = None,
 ) -> tuple[Rule, CalibrationImages]:
     known, novel, foreign, names, validation, is_cautious = scores
     parts = [validation] if validation else held_out_folds(known, novel.score, foreign.score, not is_cautious)
+    crowding = None
+    if pool and pool.is_usable:
+        crowding = pool.crowding(torch.cat([part.judged.novel for part in parts]).std())
+        parts = [with_crowding(part, crowding.held_out_at(part.judged.rows)) for part in parts]
     images = calibration_images(known, parts, settings, irrelevant)
     runs_model = isinstance(novel.score, ModelScore)
     foreign_threshold = _foreign_threshold(known, foreign.score, images.foreign)
@@ -203,7 +226,9 @@ def fit_rule(
     else:
         ancestors = calibrated_ancestors(known, _claims(known, novel.score, calibration), settings.precision)
     state = irrelevant.state if irrelevant else {}
-    return Rule(known.classes, novel, foreign, calibration, ancestors, state, names), images
+    fresh = (validation.outputs, validation.labels) if validation else (known.val, known.val_labels)
+    rule = Rule(known.classes, novel, foreign, calibration, ancestors, state, names, crowding, temperature_of(*fresh))
+    return rule, images
 
 
 def novel_threshold(

@@ -15,18 +15,23 @@ from finegrain.detector.trials import FEWEST_JUDGED
 
 def card_of(detector: Detector) -> str:
     estimate, examples, jpegs = detector.estimate, detector.examples, detector.thumbnails.by_hash
-    doubtful = estimate.doubtful[:DOUBTFUL_SHOWN]
+    doubtful = [row for row in estimate.doubtful if row.hash in jpegs or not jpegs][:DOUBTFUL_SHOWN]
+    shown = [row.hash for row in doubtful] + [row.hash for row in (estimate.pool.shown if estimate.pool else ())]
     return rendered(
         Path(__file__).with_name("card.html"),
         info=detector.info,
         estimate=estimate,
-        figures={name: figure.value for name, figure in estimate.figures().items() if not figure.is_vague},
+        figures={
+            name: figure.value
+            for name, figure in estimate.figures().items()
+            if not figure.is_vague and estimate.basis != "chosen"
+        },
         fewest=FEWEST_JUDGED,
         sentences=in_sentences(estimate),
         advice=list(advice(estimate, bool(examples and (examples.column("role") == IRRELEVANT).any()))),
         classes=sorted(estimate.classes, key=lambda row: 2 if row.judged < FEWEST_JUDGED else row.recognised or 0),
         doubtful=doubtful,
-        pictures={row.hash: base64.b64encode(jpegs.get(row.hash, b"")).decode() for row in doubtful},
+        pictures={key: base64.b64encode(jpegs.get(key, b"")).decode() for key in shown},
         making=list(_making(detector)),
         adaptation=detector.info.adaptation or {},
     )

@@ -16,7 +16,7 @@ from finegrain._util.errors import InputError, listed
 from finegrain._util.paths import PathLike
 from finegrain._util.progress import log
 from finegrain.data.arguments import as_group_names, as_images, as_lineages
-from finegrain.data.groups import BY_FOLDER, groups_of
+from finegrain.data.groups import BY_FOLDER
 from finegrain.data.imageset import ImageSet
 from finegrain.data.lineage import Lineage
 from finegrain.data.names import check_spelling, with_known_spelling
@@ -60,6 +60,8 @@ class Detector:
     """What messages call it."""
     changes: str = ""
     """If this detector was made from another: what it gained and lost, in words."""
+    pool: ImageSet | None = None
+    """The features of the unlabelled pictures that it has learnt from."""
 
     def __repr__(self) -> str:
         return f"<Detector of {len(self.classes):,} classes>"
@@ -120,9 +122,11 @@ class Detector:
         precision: float | None = None,
         groups: Any = None,
         levels: Sequence[str] | None = None,
-        effort: str = "standard",
+        effort: str | None = None,
         irrelevant: Any = None,
         boxes: Any = None,
+        unlabelled: Any = None,
+        unlabelled_boxes: Any = None,
         set: Overrides = (),
     ) -> "Detector":
         """Make a detector of labelled pictures, or of your own features.
@@ -134,9 +138,11 @@ class Detector:
             precision: The share of named ancestors that must be right. By default 0.8.
             groups: For each, the object that it shows, if several show one. Copies count as one object anyway.
             levels: The names of the tree's levels.
-            effort: For pictures: `quick`, `standard` or `thorough`, as in `finegrain fit`.
+            effort: For pictures: `quick`, `standard` or `thorough`, as in `finegrain fit`, and with its default.
             irrelevant: Pictures or features of what is to be called foreign.
             boxes: As for `predict`. There is then one lineage for each box.
+            unlabelled: Pictures or features without labels. It then catches far more of the new classes among them.
+            unlabelled_boxes: The boxes in those pictures.
             set: Recipe keys that the search must keep, as in `{"model.image_size": 112}`.
 
         Examples:
@@ -147,7 +153,7 @@ class Detector:
         from finegrain.detector.options import fit_options
 
         options = fit_options(effort, set, at="Detector.fit", accept=accept, precision=precision)
-        return fit_given(features, lineages, options, groups, levels, irrelevant, boxes)
+        return fit_given(features, lineages, options, groups, levels, irrelevant, boxes, unlabelled, unlabelled_boxes)
 
     def predict(
         self,
@@ -194,7 +200,7 @@ class Detector:
         images = self.encode(images)
         outputs = self.encoder.outputs_of(images.usable)
         if groups is None and group_by:
-            _warn_of_odd_groups(images, groups := _groups_by(group_by, images), group_by)
+            _warn_of_odd_groups(images, groups := images.groups_by(group_by), group_by)
         if by_group:
             found = judge_groups(rule, images, outputs, groups, self.info.settings.accept, examples)
         else:
@@ -233,12 +239,63 @@ class Detector:
         """
         from finegrain.detector.discovery.batch import discovered
 
-        images = self.encode(self.read(pictures, banner, boxes))
-        stated = None if group_by or not any(images.column("group")) else images.column("group")
-        return discovered(self, self._grouped(images, stated if groups is None else groups, group_by))
+        return discovered(self, self._grouped(self.encode(self.read(pictures, banner, boxes)), groups, group_by))
+
+    def count(
+        self,
+        pictures: Any,
+        samples: Any = None,
+        *,
+        checked: Mapping[int, Any] | None = None,
+        groups: Any = None,
+        level: str | None = None,
+        banner: int | None = None,
+        boxes: Any = None,
+    ) -> pd.DataFrame:
+        """Estimate how many of each class, and how many unknown, each sample holds.
+
+        Args:
+            pictures: As for `predict`.
+            samples: For each picture or box, the name of its sample. By default they are all one sample.
+            checked: True lineages by position, of a random draw from each sample. Any other name or None is unknown.
+            groups: For each picture, the object that it shows. Objects are then counted.
+            level: A level of the tree, to get the sums of its branches.
+            banner: As for `predict`.
+            boxes: As for `predict`. Boxes are then counted.
+
+        Returns:
+            A row for each sample and class, and one with the label `unknown`: the plain verdicts as `counted`, the
+            corrected `estimate` with its 95% interval from `low` to `high`, and the same as shares.
+
+        Examples:
+            >>> detector.count(pictures, samples=nets, checked={17: ("copepod", "oithona")})
+        """
+        from finegrain.counting.given import count_given
+
+        return count_given(
+            self, self.read(pictures, banner, boxes), samples, {} if checked is None else checked, groups
+        ).to_frame(level)
+
+    def suggest(self, pictures: Any, count: int = 100, *, banner: int | None = None, boxes: Any = None) -> list[int]:
+        """Choose the pictures whose labels would help most, new classes among them, and return their positions.
+
+        Examples:
+            >>> to_label = [heap[position] for position in detector.suggest(heap, 100)]
+        """
+        from finegrain.detector.suggest import suggested
+
+        return suggested(self, self.judge(self.read(pictures, banner, boxes)), count).tolist()
 
     def add(
-        self, pictures: Any, lineages: Any, *, groups: Any = None, banner: int | None = None, boxes: Any = None
+        self,
+        pictures: Any = None,
+        lineages: Any = None,
+        *,
+        groups: Any = None,
+        banner: int | None = None,
+        boxes: Any = None,
+        unlabelled: Any = None,
+        unlabelled_boxes: Any = None,
     ) -> "Detector":
         """Make a new detector that also knows these pictures. Its `changes` says what that did.
 
@@ -248,11 +305,23 @@ class Detector:
             groups: For each picture, the object that it shows. By default, by the pattern of the training pictures.
             banner: As for `predict`.
             boxes: As for `predict`. There is then one lineage for each box.
+            unlabelled: Pictures or features without labels, which join those that it has.
+            unlabelled_boxes: The boxes in those pictures.
+
+        Examples:
+            >>> detector.add(unlabelled="heap")
         """
         from finegrain.detector.edit import added, examples_of
+        from finegrain.detector.pool_pictures import sampled
 
-        examples_of(self)
-        return added(self, self._labelled(pictures, lineages, groups, banner, boxes))
+        stored, pool = examples_of(self), None
+        if pictures is None and unlabelled is None:
+            raise InputError("There is nothing to add. Give labelled pictures, unlabelled ones, or both.")
+        if unlabelled is not None:
+            pool = sampled(self._grouped(self.read(unlabelled, banner, unlabelled_boxes), None, None))
+            pool = self.encode(pool.hashed() if pool.sources and not pool.outputs else pool)
+        labelled = stored[:0] if pictures is None else self._labelled(pictures, lineages, groups, banner, boxes)
+        return added(self, labelled, pool)
 
     def edit(
         self,
@@ -270,7 +339,7 @@ class Detector:
             rename: New names by the old. Renaming a class to the name of another merges them.
             remove: The classes to drop.
             keep: The only classes to keep, such as a region's list.
-            forget: Examples to drop: their ids, or their pictures or features as `predict` takes them.
+            forget: Examples or unlabelled pictures to drop: their ids, or as `predict` takes them.
 
         Examples:
             >>> detector.edit(rename={"747-4": "747-400"}, remove=["A380"])
@@ -356,24 +425,15 @@ class Detector:
         return self.encode(images).require_sound()
 
     def _grouped(self, images: ImageSet, groups: Any, pattern: str | None) -> ImageSet:
-        """Name each picture's object: as given, or else by a pattern, or else by its box's frame."""
-        names = as_group_names(groups, len(images))
-        if pattern := pattern or self.info.group_pattern:
-            names = [given or found for given, found in zip(names, _groups_by(pattern, images), strict=True)]
-        rows = zip(names, images.table.box, images.table.name, images.table.digest, images.table.path, strict=True)
-        return images.assign(
-            group=[group or (name or own or f"frame {path}" if box else "") for group, box, name, own, path in rows]
-        )
+        """Name each picture's object: as given, or as its file of boxes says, or else as `grouped_by` does."""
+        if groups is not None or pattern:
+            images = images.assign(group=as_group_names(groups, len(images)))
+        return images.grouped_by(pattern or self.info.group_pattern)
 
 
 @cache
 def _warn_once(text: str) -> None:
     log.warning("%s", text)
-
-
-def _groups_by(pattern: str, images: ImageSet) -> list[str]:
-    groups = groups_of(list(map(PurePath, images.table.name)), pattern)
-    return [group if name else "" for group, name in zip(groups, images.table.name, strict=True)]
 
 
 def _warn_of_odd_groups(images: ImageSet, groups: Sequence[str], pattern: str) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +14,17 @@ from scipy.stats import binom
 from finegrain._util.errors import InputError, counted, listed
 from finegrain._util.hashing import digest
 from finegrain._util.progress import log
-from finegrain.data.imageset import ImageSet
+from finegrain.data.imageset import ADDED, ALIKE, PICKED, ImageSet
 from finegrain.data.lineage import Lineage, path_of
-from finegrain.detector.calibrate import calibration_images
+from finegrain.detector.calibrate import calibration_images, with_crowding
 from finegrain.detector.detector import Detector
 from finegrain.detector.examples import as_examples, examples_digest, rows_named
-from finegrain.detector.fit import ADDED, FEW_OBJECTS, PICKED, fit_data, fit_detector
+from finegrain.detector.fit import FEW_OBJECTS, fit_data, fit_detector
 from finegrain.detector.folds import held_out_folds, refusal_of_folds
 from finegrain.detector.info import Event
 from finegrain.detector.irrelevant import fit_irrelevant
 from finegrain.detector.objects import find_same
+from finegrain.detector.pool_pictures import as_pool, merged
 from finegrain.detector.predictions import judge_pictures
 from finegrain.detector.recalibrate import FEWEST_PICTURES, can_calibrate, known_count, recalibrated
 from finegrain.detector.trials import known_outcomes
@@ -58,8 +60,15 @@ def examples_of(detector: Detector) -> ImageSet:
     return detector.examples
 
 
+def can_learn(detector: Detector) -> bool:
+    try:
+        return bool(examples_of(detector))
+    except InputError:
+        return False
+
+
 def _refitted(
-    old: Detector, examples: ImageSet, event: Event, pictures: ImageSet | None = None
+    old: Detector, examples: ImageSet, event: Event, *pictures: ImageSet | None
 ) -> tuple[Detector, pd.DataFrame]:
     """Fit on other examples. Returns the detector, and the outcome of each labelled one by its position.
 
@@ -68,12 +77,15 @@ def _refitted(
     changes = {"thresholds": "out_of_fold", "by_class": old.info.settings.by_class is not False}
     settings = old.info.settings.model_copy(update=changes)
     site = old.calibration_set
-    key = digest(old.info.key, examples_digest(examples), settings.dump(), site and examples_digest(site))
+    held = (examples_digest(images) for images in (examples, site, old.pool) if images)
+    key = digest(old.info.key, settings.dump(), *held)
     info = old.info.after(event, key=key, settings=settings)
-    new, outcomes = fit_detector(old.encoder, examples, info, old.rule.names.score if old.rule.names else None)
+    names = old.rule.names.score if old.rule.names else None
+    if old.rule.crowding and old.pool is None:
+        log.warning("The features of its unlabelled pictures have been deleted, so the new detector has no pool.")
+    new, outcomes = fit_detector(old.encoder, examples, info, names, pool=old.pool or None)
     if old.thumbnails:
-        doubtful = (row.hash for row in new.estimate.doubtful)
-        new = replace(new, thumbnails=old.thumbnails.renewed(examples, doubtful, pictures))
+        new = replace(new, thumbnails=old.thumbnails.renewed(examples, new.estimate, *pictures))
     if site and known_count(new, site[can_calibrate(new, site)]) >= FEWEST_PICTURES:
         new = recalibrated(new, site, settings.accept)
     elif site is not None:
@@ -86,10 +98,10 @@ def _refitted(
 
 def edited(old: Detector, classes: Mapping[Lineage, Lineage], forget: ImageSet | None) -> Detector:
     """Rename and drop classes, and forget pictures. `classes` says what each class that stays becomes."""
-    stored, site = examples_of(old), old.calibration_set
-    held = stored.joined(site) if site else stored
+    stored, site, held = examples_of(old), old.calibration_set, all_held(old)
     is_forgotten = np.isin(np.arange(len(held)), [] if forget is None else _rows_of(old, forget, held))
-    is_kept = ~is_forgotten[: len(stored)] & stored.table.lineage.isin([*classes, ()]).to_numpy()
+    of_examples, of_site, of_pool = np.split(is_forgotten, [len(stored), len(stored) + len(site or ())])
+    is_kept = ~of_examples & stored.table.lineage.isin([*classes, ()]).to_numpy()
     examples = _renamed(stored, classes)[is_kept]
     removed = [was for was in stored.classes if classes.get(was) not in examples.classes]
     lines = [
@@ -99,18 +111,25 @@ def edited(old: Detector, classes: Mapping[Lineage, Lineage], forget: ImageSet |
     ]
     if removed:
         lines.append(f"Removed {counted(len(removed), 'class', 'classes')}: {listed(map(path_of, removed))}")
-    if count := is_forgotten[: len(stored)].sum():
+    if count := of_examples.sum():
         lines.append(f"Forgot {counted(count, 'example')}")
-    if count := is_forgotten[len(stored) :].sum():
+    if count := of_site.sum():
         lines.append(f"Forgot {count:,} of the pictures that it was calibrated on")
+    if count := of_pool.sum():
+        lines.append(f"Forgot {counted(count, 'unlabelled picture')}")
     if not lines:
         raise InputError("That would change nothing. Name a class to rename, remove or keep, or examples to forget.")
     if site:
-        site = _renamed(site, classes)[~is_forgotten[len(stored) :] & ~site.table.lineage.isin(removed).to_numpy()]
+        site = _renamed(site, classes)[~of_site & ~site.table.lineage.isin(removed).to_numpy()]
     event = Event(action="edit", summary="; ".join(lines))
-    new, outcomes = _refitted(replace(old, calibration_set=site), examples, event)
+    new, outcomes = _refitted(replace(old, calibration_set=site, pool=old.pool and old.pool[~of_pool]), examples, event)
     after = outcomes.set_axis(np.flatnonzero(is_kept)[outcomes.index])
     return replace(new, changes="\n".join([*lines, *_effect_on_old_classes(old, stored, after)]))
+
+
+def all_held(detector: Detector) -> ImageSet:
+    """Join a detector's examples, the pictures that it was calibrated on, and its pool, in that order."""
+    return reduce(ImageSet.joined, filter(None, (detector.calibration_set, detector.pool)), examples_of(detector))
 
 
 def _renamed(images: ImageSet, classes: Mapping[Lineage, Lineage]) -> ImageSet:
@@ -130,37 +149,49 @@ def _rows_of(detector: Detector, given: ImageSet, held: ImageSet) -> list[int]:
     return rows + find_same(held.features[rows], held.features)[:, 1].tolist()  # It may be learnt and calibrated on.
 
 
-def added(old: Detector, pictures: ImageSet) -> Detector:
+def added(old: Detector, pictures: ImageSet, unlabelled: ImageSet | None = None) -> Detector:
     """Learn encoded pictures. One that is stored already only gets its new label."""
+    pool = old.pool if unlabelled is None else merged(old.pool, as_pool(unlabelled))
+    pooled = len({*pool.table.hash} - {*(old.pool.table.hash if old.pool else ())}) if pool else 0
     stored, given = examples_of(old), _without_repeats(as_examples(pictures))
     same = find_same(given.features, stored.features).tolist()
     lineages = {there: given.table.lineage[here] for here, there in same}
     relabelled = {there: lineage for there, lineage in lineages.items() if lineage != stored.table.lineage[there]}
     is_fresh = ~np.isin(np.arange(len(given)), [here for here, _ in same])
     is_rejected, is_mistaken = _mistakes(old, given)
-    is_old_class = is_fresh & given.table.lineage.isin(old.rule.classes).to_numpy()
+    is_old_class = is_fresh & (given.column("added") == "") & given.table.lineage.isin(old.rule.classes).to_numpy()
     is_picked = is_old_class & _were_picked(old, is_rejected[is_old_class], is_mistaken[is_old_class])
-    fresh = given.assign(added=[PICKED if picked else ADDED for picked in is_picked])[is_fresh]
+    stated = given.column("added")
+    fresh = given.assign(added=np.where(stated != "", stated, np.where(is_picked, PICKED, ADDED)).tolist())[is_fresh]
     counts = Counter([*fresh.table.lineage, *relabelled.values()])
     repeats = (
         [f"Stored already: {counted(len(given) - len(fresh), 'picture')}, {len(relabelled):,} relabelled"]
         if same
         else []
     )
-    if not counts and not any(is_mistaken[here] and not stored.table.added[there] for here, there in same):
+    if (
+        not counts
+        and not pooled
+        and not any(is_mistaken[here] and not stored.table.added[there] for here, there in same)
+    ):
         return replace(old, changes="\n".join([*repeats, "Nothing has changed."]))
 
     marks = [own or (ADDED if row in lineages else "") for row, own in enumerate(stored.table.added)]
+    names = {there: given.table.id[here] for here, there in same if given.table.id[here]}  # It may have moved.
+    stored = stored.assign(id=[names.get(row, own) for row, own in enumerate(stored.table.id)])
     examples, site = stored.assign(added=marks).relabelled(relabelled).joined(fresh), old.calibration_set
     if site:
         site = site.relabelled(
             {row: given.table.lineage[other] for row, other in find_same(site.features, given.features).tolist()}
         )
-    event = Event(action="add", summary=f"{counted(len(fresh), 'picture')} added and {len(relabelled):,} relabelled")
-    new, outcomes = _refitted(replace(old, calibration_set=site), examples, event, pictures)
+    summary = f"{counted(len(fresh), 'picture')} added and {len(relabelled):,} relabelled"
+    event = Event(action="add", summary=summary + (f", and {pooled:,} added without labels" if pooled else ""))
+    new, outcomes = _refitted(replace(old, calibration_set=site, pool=pool), examples, event, pictures, unlabelled)
     lines = [_class_line(lineage, count, old, new) for lineage, count in sorted(counts.items()) if lineage]
     if () in counts:
         lines.append(f"Irrelevant: {counted(counts[()], 'picture')}")
+    if pooled:
+        lines.append(f"Unlabelled: {counted(pooled, 'picture')}")
     lines += [*repeats, *_effect_on_old_classes(old, stored, outcomes.drop(index=list(relabelled), errors="ignore"))]
     lines.append("Recognised means accepted and named rightly, by a fit that has not seen the object.")
     return replace(new, changes="\n".join(lines))
@@ -202,6 +233,12 @@ def _class_line(lineage: Lineage, count: int, old: Detector, new: Detector) -> s
     if new.calibration_set and not row.judged:
         return f"{path_of(lineage)}: {pictures}. None of those that it was calibrated on shows this class"
     start = f"{'More of' if lineage in old.rule.classes else 'New class'} {path_of(lineage)}: {pictures}"
+    marks = examples_of(new).table.added[examples_of(new).table.lineage.map(lineage.__eq__)]
+    if (marks == ALIKE).any() and (row.judged < FEW_OBJECTS or new.estimate.basis == "chosen"):
+        return (
+            f"{start}. They were chosen for being alike, so they cannot say how many others are recognised. To find "
+            "the rest of the class, run discover with the new detector, and open Label next"
+        )
     if row.recognised is None or min(row.objects, row.judged) < FEW_OBJECTS:
         return (
             f"{start}. With {counted(row.objects, 'different object')}, it is too early to say how many are recognised"
@@ -214,7 +251,10 @@ def _effect_on_old_classes(old: Detector, stored: ImageSet, after: pd.DataFrame)
     """Say what the old classes lost. `after` has the new outcomes, by position among the `stored` examples."""
     known, settings = fit_data(old.encoder, stored, old.info), old.info.settings
     irrelevant = fit_irrelevant(known, stored.irrelevant, settings.accept) if len(stored.irrelevant) else None
-    images = calibration_images(known, held_out_folds(known, settings.novel, settings.foreign), settings, irrelevant)
+    parts = held_out_folds(known, settings.novel, settings.foreign)
+    if crowding := old.rule.crowding:
+        parts = [with_crowding(part, crowding.held_out_at(part.judged.rows)) for part in parts]
+    images = calibration_images(known, parts, settings, irrelevant)
     before = known_outcomes(known, images, settings.accept)
     before = before.set_axis(np.flatnonzero(stored.labels >= 0)[before.index])
     table = before[["label"]].assign(before=before.recognised).join(after.recognised.rename("after"), how="inner")

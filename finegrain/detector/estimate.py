@@ -8,6 +8,7 @@ from finegrain.measures.ranges import Figure
 
 VERSION = 1
 _FIGURES = ("accuracy", "accepted", "caught", "auroc", "recognised")
+_WITH_POOL = (*_FIGURES, "caught_in_pool")
 Json = dict[str, Any]
 
 
@@ -20,14 +21,16 @@ class Figures:
     accepted: Figure | None = None
     """The share of known pictures that are called known."""
     caught: Figure | None = None
-    """The share of a new class's pictures that are not called known."""
+    """The share of a new class's pictures that are not called known, if no pool holds that class."""
+    caught_in_pool: Figure | None = None
+    """The same for a new class that the unlabelled pictures hold."""
     auroc: Figure | None = None
     recognised: Figure | None = None
     """The share of known pictures that are both accepted and named rightly."""
 
     def figures(self) -> dict[str, Any]:
         """The measured ones, by name."""
-        return {name: figure for name in _FIGURES if (figure := getattr(self, name))}
+        return {name: figure for name in _WITH_POOL if (figure := getattr(self, name))}
 
     def to_json(self) -> Json:
         measured = self.figures()
@@ -37,7 +40,7 @@ class Figures:
     @staticmethod
     def read(data: Mapping[str, Any]) -> dict[str, Any]:
         intervals = data.get("intervals", {})
-        return {n: Figure(data[n], tuple(intervals.get(n, ())) or None) for n in _FIGURES if data.get(n) is not None}
+        return {n: Figure(data[n], tuple(intervals.get(n, ())) or None) for n in _WITH_POOL if data.get(n) is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +106,50 @@ class DoubtfulLabel:
     """The log-odds of the rival class against the label."""
 
 
+@dataclass(frozen=True)
+class PoolPicture:
+    id: str
+    hash: str
+
+
+@dataclass(frozen=True)
+class Crowd:
+    """Unlabelled pictures that resemble each other and no labelled one: perhaps a new class."""
+
+    pictures: int
+    nearest: str
+    """The known class that most of them are nearest to."""
+    typical: Sequence[PoolPicture]
+
+
+@dataclass(frozen=True)
+class PoolFigures:
+    """What the unlabelled pictures seem to hold."""
+
+    pictures: int
+    distinct: int = 0
+    """Without copies and the later frames of bursts. The shares and the crowds are of these."""
+    is_used: bool = False
+    is_from_elsewhere: bool = False
+    novel: float | None = None
+    foreign: float | None = None
+    crowds: Sequence[Crowd] = ()
+    to_label: Sequence[PoolPicture] = ()
+    """If it is from elsewhere: pictures that stand for all that look new."""
+
+    @property
+    def shown(self) -> list[PoolPicture]:
+        return [*self.to_label, *(picture for crowd in self.crowds for picture in crowd.typical)]
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "PoolFigures":
+        def pictures(rows: Sequence[Json]) -> list[PoolPicture]:
+            return [PoolPicture(**row) for row in rows]
+
+        crowds = [Crowd(**row | {"typical": pictures(row["typical"])}) for row in data["crowds"]]
+        return PoolFigures(**{**data, "crowds": crowds, "to_label": pictures(data["to_label"])})
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Estimate(Figures, dict[str, Any]):
     """How good a detector is. It is also the dictionary of `estimate.json`, which is empty if nothing was measured.
@@ -113,8 +160,8 @@ class Estimate(Figures, dict[str, Any]):
     """
 
     accept: float = 0.0
-    basis: Literal["examples", "calibration", "calibration with new classes"] = "examples"
-    """Which pictures the figures come from."""
+    basis: Literal["examples", "chosen", "calibration", "calibration with new classes"] = "examples"
+    """Which pictures the figures come from. `chosen` ones are no fair sample, and their figures are not shown."""
     judged: int = 0
     pictures: int = 0
     objects: int = 0
@@ -130,6 +177,7 @@ class Estimate(Figures, dict[str, Any]):
     """The unit whose figures lead, since they are clearly lower."""
     alike: Figures | None = None
     """In that case, the figures for pictures taken like the examples."""
+    pool: PoolFigures | None = None
 
     def __post_init__(self) -> None:
         self.update(self.to_json() if self.accuracy else {})
@@ -145,7 +193,7 @@ class Estimate(Figures, dict[str, Any]):
             "version": VERSION,
             **dict.fromkeys(_FIGURES) | Figures.to_json(self),
             **{name: getattr(self, name) for name in plain},
-            "is_calibrated": self.basis != "examples",
+            "is_calibrated": self.basis.startswith("calibration"),
             "grouped": dict(self.grouped),
             "branches": [{"level": branch.level} | branch.to_json() for branch in self.branches],
             "curve": list(map(list, self.curve)),
@@ -156,6 +204,7 @@ class Estimate(Figures, dict[str, Any]):
                 for a in self.across
             ],
             **({"alike": dict.fromkeys(_FIGURES) | self.alike.to_json()} if self.alike else {}),
+            **({"pool": asdict(self.pool)} if self.pool else {}),
         }
 
     @staticmethod
@@ -170,5 +219,6 @@ class Estimate(Figures, dict[str, Any]):
             "classes": [ClassFigures(**row) for row in data["classes"]],
             "doubtful": [DoubtfulLabel(**row) for row in data["doubtful"]],
             "alike": parsed(Figures, data["alike"]) if data.get("alike") else None,
+            "pool": PoolFigures.from_json(data["pool"]) if data.get("pool") else None,
         }
         return parsed(Estimate, {**data, **parts})

@@ -31,6 +31,7 @@ from finegrain.detector.hidden_classes import hide_in_turn
 from finegrain.detector.info import DetectorInfo, DetectorSettings, Event
 from finegrain.detector.irrelevant import blank_pictures
 from finegrain.detector.options import FitOptions
+from finegrain.detector.pool_pictures import as_pool, sampled
 from finegrain.detector.search.search import Choice, choose_backbone, choose_score
 from finegrain.detector.search.thorough import Tuned, tune
 from finegrain.detector.thumbnails import Thumbnails
@@ -54,6 +55,8 @@ def fit_given(
     levels: Sequence[str] | None,
     irrelevant: Any,
     boxes: Any,
+    unlabelled: Any = None,
+    unlabelled_boxes: Any = None,
 ) -> Detector:
     """Read the arguments of `Detector.fit`, and fit."""
     levels = comma_list(levels)
@@ -68,7 +71,9 @@ def fit_given(
     names, levels = as_group_names(groups, len(labels)), levels or default_levels(len(labels[0]))
     if images.sources:
         with using_cache():
-            return fit_pictures(replace(_checked(images, labels, names, irrelevant), levels=tuple(levels)), options)
+            images = replace(_checked(images, labels, names, irrelevant), levels=tuple(levels))
+            pool = None if unlabelled is None else as_images(unlabelled, images.reading, unlabelled_boxes)
+            return fit_pictures(images, options, pool=pool_beside(images, pool))
     examples, columns = (
         ImageSet.of_features(separate_copy(images.features), lineage=labels, group=names),
         column_names(given),
@@ -76,7 +81,23 @@ def fit_given(
     if irrelevant is not None:
         rows = as_features(irrelevant, images.features.shape[1], columns)
         examples = examples.joined(ImageSet.of_features(rows, role=IRRELEVANT))
-    return fit_features(replace(examples.hashed(), levels=tuple(levels)), options, columns)
+    pool = None
+    if unlabelled is not None:
+        pool = as_images(unlabelled, ReadOptions(), unlabelled_boxes, False, images.features.shape[1], columns)
+    return fit_features(replace(examples.hashed(), levels=tuple(levels)), options, columns, pool_beside(examples, pool))
+
+
+def pool_beside(images: ImageSet, unlabelled: ImageSet | None) -> ImageSet | None:
+    """Sample the unlabelled pictures, and check that they are of the labelled ones' kind."""
+    if unlabelled is None:
+        return None
+    if not len(unlabelled):
+        raise InputError("unlabelled: there are none. Pass some, or leave the option out.")
+    has_pictures = bool(images.sources) and not images.sources[""].has_vectors
+    if has_pictures != bool(unlabelled.sources):
+        kinds = ("pictures", "features") if has_pictures else ("features", "pictures")
+        raise InputError(f"unlabelled: the labelled ones are {kinds[0]}, and these are {kinds[1]}. Give {kinds[0]}.")
+    return sampled(unlabelled).grouped_by(images.group_pattern).hashed()
 
 
 def _checked(images: ImageSet, labels: Sequence[Lineage], groups: Sequence[str], irrelevant: Any) -> ImageSet:
@@ -100,11 +121,15 @@ def _checked(images: ImageSet, labels: Sequence[Lineage], groups: Sequence[str],
     return with_irrelevant(images, IRRELEVANT, PictureList.of(marked))
 
 
-def key_of(images: ImageSet, options: FitOptions) -> str:
+def key_of(images: ImageSet, options: FitOptions, pool: ImageSet | None = None) -> str:
     """Hash the inputs and options."""
     columns = [images.table[name].tolist() for name in ("hash", "lineage", "role", "group", "taken")]
     pictures = digest(columns, images.domains.to_dict("list"), images.levels, images.group_pattern)
-    return digest(pictures, options.effort, options.recipe.dump(), options.fixed_keys)
+    return digest(pictures, options.effort, options.recipe.dump(), options.fixed_keys, *_hashes_of(pool))
+
+
+def _hashes_of(pool: ImageSet | None) -> list[str]:
+    return pool.table.hash.tolist() if pool else []
 
 
 def choose(images: ImageSet, options: FitOptions) -> Choice | None:
@@ -121,9 +146,11 @@ def _hide(known: FitData, score: Score, classes: Sequence[Lineage]) -> pd.DataFr
     return reader.table(trial)
 
 
-def fit_pictures(images: ImageSet, options: FitOptions, choice: Choice | None = None) -> Detector:
+def fit_pictures(
+    images: ImageSet, options: FitOptions, choice: Choice | None = None, pool: ImageSet | None = None
+) -> Detector:
     """Embed the pictures, and fit. `choice` is what `choose` gave, if that has been called already."""
-    choice, source, info = choice or choose(images, options), images.sources[""], _info(images, options)
+    choice, source, info = choice or choose(images, options), images.sources[""], _info(images, options, pool)
     model = choice.model if choice else options.recipe.model
     if source.has_vectors:
         model = ModelSettings.model_validate(for_embeddings(source.vectors_of([]).width))
@@ -148,16 +175,16 @@ def fit_pictures(images: ImageSet, options: FitOptions, choice: Choice | None = 
             images = images.with_features(frozen_features(tuned.trunk, images))
             model = model.model_copy(update={"backbone": tuned.trunk.settings.backbone})
             encoder = Encoder(Classifier(tuned.trunk, len(images.classes)), model, images.reading, tuned.learnt_from)
-    detector = _first_detector(encoder, images, info)
+    pool = pool and encoder.encode(pool, cache=True)
+    detector = _first_detector(encoder, images, info, pool)
     if not options.thumbnails or source.has_vectors:
         return detector
-    doubtful = (row.hash for row in detector.estimate.doubtful)
-    return replace(detector, thumbnails=Thumbnails().renewed(images, doubtful, images))
+    return replace(detector, thumbnails=Thumbnails().renewed(images, detector.estimate, images, pool))
 
 
-def _info(images: ImageSet, options: FitOptions) -> DetectorInfo:
+def _info(images: ImageSet, options: FitOptions, pool: ImageSet | None) -> DetectorInfo:
     return DetectorInfo(
-        key=key_of(images, options),
+        key=key_of(images, options, pool),
         name=images.name,
         levels=list(images.levels),
         settings=options.recipe.detector,
@@ -198,21 +225,25 @@ def _with_tuning(info: DetectorInfo, tuned: Tuned, options: FitOptions) -> Detec
     return info.model_copy(update={"settings": settings, "adaptation": adaptation})
 
 
-def fit_features(examples: ImageSet, options: FitOptions, names: list[str] | None = None) -> Detector:
+def fit_features(
+    examples: ImageSet, options: FitOptions, names: list[str] | None = None, pool: ImageSet | None = None
+) -> Detector:
     """Fit on a set that has its features. `names` are those of their columns."""
     settings = options.recipe.detector
     info = DetectorInfo(
-        key=digest(examples_digest(examples), examples.levels, settings.dump(), names),
+        key=digest(examples_digest(examples), examples.levels, settings.dump(), names, *_hashes_of(pool)),
         levels=list(examples.levels),
         settings=settings,
         feature_names=names,
         history=[Event(action="fit", summary=f"{len(examples):,} rows of features")],
     )
     model = ModelSettings.model_validate(for_embeddings(examples.features.shape[1]))
-    return _first_detector(Encoder(Classifier(frozen_backbone(model), len(examples.classes)), model), examples, info)
+    return _first_detector(
+        Encoder(Classifier(frozen_backbone(model), len(examples.classes)), model), examples, info, pool
+    )
 
 
-def _first_detector(encoder: Encoder, examples: ImageSet, info: DetectorInfo) -> Detector:
+def _first_detector(encoder: Encoder, examples: ImageSet, info: DetectorInfo, pool: ImageSet | None) -> Detector:
     if (width := examples.features.shape[1]) > MAX_WIDTH:
         raise InputError(f"features: {width:,} numbers to a row are over {MAX_WIDTH:,}. Reduce them, as by PCA.")
     uses_transformers = any(name.startswith("hf:") for name in encoder.model.names)
@@ -220,4 +251,4 @@ def _first_detector(encoder: Encoder, examples: ImageSet, info: DetectorInfo) ->
         "transformers": version("transformers") if uses_transformers else None,
         "plugins": plugins_of([info.settings.novel, info.settings.foreign]),
     }
-    return fit_detector(encoder, examples, info.model_copy(update=needs))[0]
+    return fit_detector(encoder, examples, info.model_copy(update=needs), pool=pool and as_pool(pool))[0]

@@ -11,7 +11,7 @@ import torch
 from finegrain._util.devices import seeded
 from finegrain._util.errors import InputError, counted, listed
 from finegrain._util.progress import log
-from finegrain.data.imageset import ImageSet
+from finegrain.data.imageset import ALIKE, PICKED, ImageSet
 from finegrain.detector.calibrate import CalibrationImages, FittedScores, fit_rule
 from finegrain.detector.detector import Detector
 from finegrain.detector.domain_trials import with_domains
@@ -20,6 +20,9 @@ from finegrain.detector.examples import as_examples
 from finegrain.detector.info import DetectorInfo
 from finegrain.detector.irrelevant import fit_irrelevant
 from finegrain.detector.objects import find_objects
+from finegrain.detector.pool_figures import caught_in_pool, pool_figures
+from finegrain.detector.probabilities import temperature_in_folds
+from finegrain.detector.sentences import pool_warning
 from finegrain.detector.thresholds import shortage
 from finegrain.detector.trials import TrialReader, doubtful_labels, estimate_of, hidden_figures, known_outcomes
 from finegrain.measures.ranges import Figure
@@ -30,8 +33,9 @@ from finegrain.models.heads.linear import Classifier, HeadSettings, trunk_of
 from finegrain.scores.base import Fitted, Score
 from finegrain.scores.discriminant_head import discriminant_head, head_temperature
 from finegrain.scores.fit_data import FitData
+from finegrain.scores.pool.fit import PoolFit
 
-ADDED, PICKED = "added", "picked"
+_FEWEST_FAIR = 40
 FEW_OBJECTS = 5
 _POORLY_ACCEPTED = 0.15
 """A class is named if its acceptance is this much below what was asked for."""
@@ -43,6 +47,7 @@ def fit_detector(
     info: DetectorInfo,
     names: Score | None = None,
     run: FittedScores | None = None,
+    pool: ImageSet | None = None,
 ) -> tuple[Detector, pd.DataFrame]:
     """Fit the head, the scores and the thresholds, with the settings in `info`, and measure the result.
 
@@ -58,17 +63,25 @@ def fit_detector(
         novel, foreign = (Fitted(score, score.fit(known)) for score in (settings.novel, settings.foreign))
         run = FittedScores(known, novel, foreign, Fitted(names, names.fit(known)) if names else None)
         irrelevant = fit_irrelevant(known, examples.irrelevant, settings.accept) if len(examples.irrelevant) else None
-    rule, images = fit_rule(run, settings, irrelevant)
+    walk = PoolFit.of(run.known, pool.features, pool.table.group.tolist()) if pool else None
+    rule, images = fit_rule(run, settings, irrelevant, walk)
 
     outcomes, estimate = pd.DataFrame(), Estimate()
     if examples and not run.validation and _has_discriminant_head(run.known):
+        rule = replace(rule, temperature=temperature_in_folds(run.known))
         outcomes = known_outcomes(run.known, images, settings.accept)
-        estimate = _estimate(run.known, examples.labelled, info, images, outcomes)
-    warnings = [shortage(len(images.judged), settings.accept, settings.uses_folds), *_class_warnings(estimate)]
+        estimate = _estimate(run.known, examples.labelled, info, images, outcomes, walk)
+    if pool:
+        estimate = replace(estimate, pool=pool_figures(pool, walk, rule, encoder.outputs_of(pool)))
+    warnings = [
+        shortage(len(images.judged), settings.accept, settings.uses_folds),
+        *_class_warnings(estimate),
+        pool_warning(estimate.pool),
+    ]
     info = info.model_copy(update={"warnings": [*filter(None, warnings), *(irrelevant.warnings if irrelevant else [])]})
     for warning in info.warnings:
         log.warning("%s", warning)
-    return Detector(replace(encoder, probe=rule.probe()), rule, info, examples, estimate), outcomes
+    return Detector(replace(encoder, probe=rule.probe()), rule, info, examples, estimate, pool=pool), outcomes
 
 
 def fit_data(encoder: Encoder, examples: ImageSet, info: DetectorInfo) -> FitData:
@@ -88,8 +101,16 @@ def fit_data(encoder: Encoder, examples: ImageSet, info: DetectorInfo) -> FitDat
     is_learnt = None
     if encoder.learnt_from:
         is_learnt = torch.isin(objects, objects[examples.table.hash.isin(encoder.learnt_from).tolist()])
-    is_picked = torch.tensor(examples.column("added") == PICKED)
+    is_picked = (
+        None if are_mostly_chosen(examples) else torch.tensor(np.isin(examples.column("added"), [PICKED, ALIKE]))
+    )
     return known.with_folds(objects=objects, grouped=grouped, is_learnt=is_learnt, is_picked=is_picked)
+
+
+def are_mostly_chosen(examples: ImageSet) -> bool:
+    """Tell whether too few were labelled as they came for the chosen ones to stay out of the thresholds."""
+    is_fair = ~np.isin(examples.column("added"), [PICKED, ALIKE])
+    return is_fair.sum() < min(_FEWEST_FAIR, len(examples) / 2)
 
 
 def _has_discriminant_head(known: FitData) -> bool:
@@ -113,20 +134,39 @@ def _with_head(encoder: Encoder, known: FitData) -> Encoder:
 
 
 def _estimate(
-    known: FitData, examples: ImageSet, info: DetectorInfo, images: CalibrationImages, outcomes: pd.DataFrame
+    known: FitData,
+    examples: ImageSet,
+    info: DetectorInfo,
+    images: CalibrationImages,
+    outcomes: pd.DataFrame,
+    walk: PoolFit | None,
 ) -> Estimate:
     settings = info.settings
     is_usual = images.comparable <= images.comparable.quantile(settings.accept)
     reader = TrialReader(known, settings, images.size_offsets, float((images.is_irrelevant & is_usual).double().mean()))
-    hidden = hidden_figures(reader, examples) if known.folds.is_learnt is None else _hidden_while_tuning(info, reader)
-    estimate = replace(estimate_of(known, outcomes, hidden, settings.accept), doubtful=doubtful_labels(known, examples))
+    is_tuned, in_pool = known.folds.is_learnt is not None, None
+    if walk and images.crowding is not None:
+        in_pool = None if is_tuned else caught_in_pool(walk, reader, examples)
+        # A class that the pool lacks may gain nothing from it, and still meets the threshold that the pool has raised.
+        is_crowded = ~is_usual & (images.comparable - images.crowding <= images.comparable.quantile(settings.accept))
+        reader = replace(
+            reader, rejected_otherwise=float((is_crowded | (images.is_irrelevant & is_usual)).double().mean())
+        )
+    hidden = _hidden_while_tuning(info, reader) if is_tuned else hidden_figures(reader, examples)
+    estimate = replace(
+        estimate_of(known, outcomes, hidden, settings.accept),
+        doubtful=doubtful_labels(known, examples),
+        caught_in_pool=in_pool,
+    )
+    if are_mostly_chosen(examples):
+        return replace(estimate, basis="chosen")
     return with_domains(estimate, reader, examples.domains)
 
 
 def _hidden_while_tuning(info: DetectorInfo, reader: TrialReader) -> Unknowns:
     """A tuned backbone knows every class, so its figures for unknowns date from when the tuning still lacked some."""
     stored = (info.adaptation or {}).get("hidden", {})
-    hidden, accept = Unknowns.from_json(stored), info.settings.accept + reader.rejected_as_irrelevant
+    hidden, accept = Unknowns.from_json(stored), info.settings.accept + reader.rejected_otherwise
     if not stored or stored["accept"] == accept:
         return hidden
     return replace(hidden, caught=Figure(float(np.interp(accept, *np.array(hidden.curve).T))))

@@ -12,6 +12,7 @@ from finegrain._util.errors import InputError, RunError, needs_extra
 from finegrain._util.progress import log
 from finegrain.data.decode import SQUEEZED
 from finegrain.detector.detector import Detector
+from finegrain.detector.rule import CROWDING
 from finegrain.models.backbones.int8 import HAS_GRAPH, quantised
 from finegrain.models.encoder import Encoder
 from finegrain.models.graphs import onnx_model, onnx_session
@@ -36,6 +37,7 @@ class _Graph(nn.Module):
         outputs = self.network(images)
         exact, rule = outputs.double(), self.rule
         novel, foreign = (fitted.score.compute(exact, fitted.state) for fitted in (rule.novel, rule.foreign))
+        novel = novel + rule.crowding.compute(exact.features) if rule.crowding else novel
         is_novel = rule.calibration.novel.rejects(rule.calibration.comparable(novel, exact.logits.argmax(dim=1)))
         return *rule.decide(exact, is_novel, foreign), novel, foreign, outputs.logits
 
@@ -106,7 +108,7 @@ def write_onnx(detector: Detector, images: Path, pictures: Path) -> None:
         )
     else:
         outputs = detector.judge(detector.read(sample)).outputs
-    ours = rule.novel(outputs), rule.foreign(outputs), outputs.logits
+    ours = rule.novel(outputs) + rule.with_crowding(outputs).get(CROWDING, 0), rule.foreign(outputs), outputs.logits
     for name, mine, other in zip(_OUTPUTS[3:], ours, theirs[3:], strict=True):
         slack = 100 if model.inference == "int8" else 1  # One value that rounds the other way moves all later ones.
         spread = float(rule.calibration.novel.calibration.std()) if name == "novel_score" else 0.0

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from finegrain._util import distributed
 from finegrain._util.config import Overrides, Settings, override_layers, validate
 from finegrain._util.errors import Faults, InputError, suggest
 from finegrain._util.paths import shipped
@@ -54,9 +55,10 @@ class FitOptions:
 
 
 def fit_options(
-    effort: str, overrides: Overrides, thumbnails: bool = True, at: str = "fit", **detector: float | None
+    effort: str | None, overrides: Overrides, thumbnails: bool = True, at: str = "fit", **detector: float | None
 ) -> FitOptions:
-    """`detector` holds the settings that have arguments of their own."""
+    """`detector` holds the settings that have arguments of their own. By default it tunes where that costs seconds."""
+    effort = effort or ("thorough" if distributed.device().type == "cuda" else "standard")
     if effort not in EFFORTS:
         raise InputError(f"{at}: there is no effort '{effort}'. {suggest(str(effort), EFFORTS)}")
     faults, given = Faults(), Document({}, {(): Place(at)})

@@ -30,6 +30,7 @@ class Predictions:
     table: pd.DataFrame
     is_users: NDArray[np.bool_]
     """Whether the user gave the label, through `add`."""
+    rule: Rule
 
     @property
     def verdict(self) -> pd.Series:
@@ -49,7 +50,7 @@ class Predictions:
 
     def probabilities(self, top_k: int) -> tuple[Tensor, Tensor]:
         """For each usable row, the probabilities of the likeliest known classes, and those classes' positions."""
-        best = [part.logits.softmax(dim=1).topk(top_k) for part in self.outputs.parts()]
+        best = [(part.logits / self.rule.temperature).softmax(dim=1).topk(top_k) for part in self.outputs.parts()]
         return torch.cat([part.values for part in best]), torch.cat([part.indices for part in best])
 
     def confidences(self) -> NDArray[np.float64]:
@@ -64,11 +65,22 @@ class Predictions:
 
     def to_frame(self) -> pd.DataFrame:
         """Make the table of `finegrain predict`. A column of the user's that has one of its names gets `your_`."""
-        labelled_by = np.where(self.is_users, "user", np.where(self.images.is_usable, "detector", ""))
+        usable, (chances, classes) = self.images.is_usable, self.probabilities(min(2, len(self.rule.classes)))
+        names = np.array([lineage[-1] for lineage in self.rule.classes], dtype=object)
+        last = pd.DataFrame(
+            {
+                "probability": chances[:, 0],
+                "second": names[classes[:, -1].numpy()],
+                "second_probability": chances[:, -1],
+            },
+            np.flatnonzero(usable),
+        ).reindex(self.table.index)
+        last["second"] = last.second.fillna("").astype(str)
+        last["labelled_by"] = np.where(self.is_users, "user", np.where(usable, "detector", ""))
         extras = self.images.extras.rename(
-            columns=lambda name: f"your_{name}" if name in (*self.table, "labelled_by") else name
+            columns=lambda name: f"your_{name}" if name in (*self.table, *last) else name
         )
-        return (self.table.join(extras) if len(extras.columns) else self.table).assign(labelled_by=labelled_by)
+        return (self.table.join(extras) if len(extras.columns) else self.table).join(last)
 
 
 def judge_pictures(rule: Rule, images: ImageSet, outputs: Outputs, examples: ImageSet | None = None) -> Predictions:
@@ -76,7 +88,7 @@ def judge_pictures(rule: Rule, images: ImageSet, outputs: Outputs, examples: Ima
     novel = outputs[PROBED] if PROBED in outputs else rule.novel(outputs)
     table = _table(images, rule.columns(outputs, novel, rule.foreign(outputs)))
     return Predictions(
-        images, outputs, table, _apply_users_labels(table, np.flatnonzero(images.is_usable), outputs, examples)
+        images, outputs, table, _apply_users_labels(table, np.flatnonzero(images.is_usable), outputs, examples), rule
     )
 
 
@@ -95,7 +107,7 @@ def judge_groups(
     else:
         table, means = judge_pictures(rule, leaders, outputs).table, outputs
     is_users = _apply_users_labels(table, numbers[images.is_usable], outputs, examples)
-    return Predictions(leaders, means, table.assign(group=names.iloc[firsts].tolist(), pictures=counts), is_users)
+    return Predictions(leaders, means, table.assign(group=names.iloc[firsts].tolist(), pictures=counts), is_users, rule)
 
 
 def _apply_users_labels(

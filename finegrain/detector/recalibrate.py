@@ -15,7 +15,7 @@ from finegrain._util.progress import log
 from finegrain._util.tensors import under
 from finegrain.data.imageset import ImageSet
 from finegrain.data.lineage import path_of
-from finegrain.detector.calibrate import CalibrationImages, calibrate_groups, novel_threshold
+from finegrain.detector.calibrate import CalibrationImages, calibrate_groups, novel_threshold, with_crowding
 from finegrain.detector.detector import Detector
 from finegrain.detector.estimate import Estimate, Unknowns
 from finegrain.detector.examples import as_examples, examples_digest
@@ -25,7 +25,8 @@ from finegrain.detector.hidden_classes import Trial, turns_of
 from finegrain.detector.info import Event
 from finegrain.detector.irrelevant import directions, is_irrelevant, likeness
 from finegrain.detector.objects import find_objects, find_same
-from finegrain.detector.rule import Rule, nearest_classes
+from finegrain.detector.probabilities import temperature_of
+from finegrain.detector.rule import CROWDING, Rule, nearest_classes
 from finegrain.detector.thresholds import Threshold, shortage
 from finegrain.detector.trials import TrialReader, estimate_of, evaluation_classes, known_outcomes
 from finegrain.measures.intervals import wilson
@@ -37,7 +38,7 @@ from finegrain.scores.fit_data import FitData
 from finegrain.scores.folds import FOLDS, Folds
 
 FEWEST_PICTURES = 10
-_FEWEST_UNKNOWN = 20
+_FEWEST_UNKNOWN, _FEWEST_FOR_TEMPERATURE = 20, 50
 _NAMES_LOST = 0.05
 
 
@@ -62,7 +63,7 @@ def known_count(detector: Detector, given: ImageSet) -> int:
 def recalibrated(old: Detector, offered: ImageSet, accept: float) -> Detector:
     """Set the thresholds on encoded, labelled pictures. The new detector's `changes` says how the old one fared."""
     rule, given = old.rule, offered[can_calibrate(old, offered)]
-    outputs, given = old.encoder.outputs_of(given), as_examples(given)
+    outputs, given = rule.with_crowding(old.encoder.outputs_of(given)), as_examples(given)
     if (count := known_count(old, given)) < FEWEST_PICTURES:
         raise InputError(
             f"Only {count} of the {len(offered):,} pictures are of known classes and new to the detector. Label at "
@@ -70,7 +71,7 @@ def recalibrated(old: Detector, offered: ImageSet, accept: float) -> Detector:
         )
     is_known = torch.tensor(given.table.lineage.isin(rule.classes).tolist())
     is_new = ~is_known & (given.labels >= 0)
-    novel = outputs[PROBED] if PROBED in outputs else rule.novel(outputs)
+    novel = (outputs[PROBED] if PROBED in outputs else rule.novel(outputs)) + outputs.get(CROWDING, 0)
     foreign, nearest = rule.foreign(outputs), nearest_classes(outputs)
     numbers = {
         lineage: number for number, lineage in enumerate([*rule.classes, *sorted(set(given.classes) - {*rule.classes})])
@@ -85,16 +86,18 @@ def recalibrated(old: Detector, offered: ImageSet, accept: float) -> Detector:
     outcomes, settings = known_outcomes(site, images, accept), old.info.settings.model_copy(update={"accept": accept})
     novel, foreign = novel.clone(), foreign.clone()
     novel[images.judged.rows], foreign[images.judged.rows] = images.judged.novel, images.foreign
-    was, now = (np.array(each.columns(outputs, novel, foreign)["verdict"]) == "known" for each in (rule, new_rule))
+    alone = novel - outputs.get(CROWDING, 0)
+    was, now = (np.array(each.columns(outputs, alone, foreign)["verdict"]) == "known" for each in (rule, new_rule))
     if is_new.sum() >= _FEWEST_UNKNOWN:
         reader = TrialReader(site, settings.model_copy(update={"by_class": False}))
         table = reader.table(Trial(images.judged, everything[is_new]))
         table["comparable"] = rule.calibration.comparable(novel, nearest).numpy()[table.row]
         hidden = reader.figures(table, range(len(numbers)), new_class_count(len(rule.classes)))
     else:
-        hidden = _hidden_at_site(
-            replace(old, info=old.info.model_copy(update={"settings": settings})), _rows(whole, is_known)
-        )
+        limit, added = new_rule.calibration.novel.limit, torch.cat([_crowding_of(part) for part in parts])
+        crowded = float(((images.comparable > limit) & (images.comparable - added <= limit)).double().mean())
+        at_rate = replace(old, info=old.info.model_copy(update={"settings": settings}))
+        hidden = _hidden_at_site(at_rate, _rows(whole, is_known), crowded)
     estimate = _estimate(old, estimate_of(site.without(~is_known), outcomes, hidden, accept))
     estimate = replace(
         estimate, basis="calibration with new classes" if is_new.sum() >= _FEWEST_UNKNOWN else "calibration"
@@ -119,6 +122,10 @@ def recalibrated(old: Detector, offered: ImageSet, accept: float) -> Detector:
     return replace(new, changes="\n".join(lines))
 
 
+def _crowding_of(part: HeldOut) -> Tensor:
+    return part.outputs.get(CROWDING, torch.zeros_like(part.judged.novel))
+
+
 def _rows(part: HeldOut, index: Tensor) -> HeldOut:
     columns = (part.labels, part.groups, part.judged, part.foreign)
     return HeldOut(part.fitted, part.outputs.rows(index), *(column[index] for column in columns))  # type: ignore[arg-type]
@@ -140,9 +147,11 @@ def _held_out(detector: Detector, whole: HeldOut, is_known: Tensor) -> list[Held
             outputs = Outputs(head=blank.head, features=whole.outputs.features[rows])
             labels, objects = whole.labels[rows], whole.groups[rows]
             judged = corrected_scores(fitted, outputs, labels, objects, rest, rows)
-            by_fold.append(
-                HeldOut(fitted, outputs, labels, objects, judged, Fitted(foreign, foreign.fit(rest))(outputs))
-            )
+            part = HeldOut(fitted, outputs, labels, objects, judged, Fitted(foreign, foreign.fit(rest))(outputs))
+            if crowding := detector.rule.crowding:
+                added = whole.outputs[CROWDING].index_put((here,), crowding.held_out_at(there))
+                part = with_crowding(part, added[rows])
+            by_fold.append(part)
     is_unlearnt = is_known & ~torch.isin(whole.groups, learnt)
     return [*by_fold, _rows(whole, is_unlearnt)] if is_unlearnt.any() else by_fold
 
@@ -165,10 +174,12 @@ def _with_thresholds(rule: Rule, parts: Sequence[HeldOut], accept: float) -> tup
         foreign=foreign_threshold,
         groups=calibrate_groups(parts, old.groups.scale, old.class_offsets) if old.groups else None,
     )
-    return replace(rule, calibration=calibration, irrelevant=irrelevant), images
+    unlearnt = [part for part in parts if part.fitted is rule.novel and len(part.labels) >= _FEWEST_FOR_TEMPERATURE]
+    temperature = temperature_of(unlearnt[0].outputs, unlearnt[0].labels) if unlearnt else rule.temperature
+    return replace(rule, calibration=calibration, irrelevant=irrelevant, temperature=temperature), images
 
 
-def _hidden_at_site(detector: Detector, part: HeldOut) -> Unknowns:
+def _hidden_at_site(detector: Detector, part: HeldOut, rejected_otherwise: float) -> Unknowns:
     """Hide the stored classes in turn, and score the new pictures. A tuned backbone knows them all, and gets none."""
     settings, examples = detector.info.settings, detector.examples
     if (
@@ -197,7 +208,7 @@ def _hidden_at_site(detector: Detector, part: HeldOut) -> Unknowns:
             is_present = rest.folds.object_counts[both.labels[judged.rows]] > 0
             known_parts.append(judged[is_present])
             hidden_parts.append(judged[is_hidden[judged.rows]])
-    reader = TrialReader(both, settings.model_copy(update={"by_class": False}))
+    reader = TrialReader(both, settings.model_copy(update={"by_class": False}), None, rejected_otherwise)
     table = reader.table(Trial(Judged.join(known_parts), Judged.join(hidden_parts)))
     return reader.figures(table, evaluation_classes(examples))
 
@@ -208,7 +219,13 @@ def _estimate(old: Detector, at_site: Estimate) -> Estimate:
     pairs = zip(rows, was.classes or rows, strict=True)
     classes = [replace(row, pictures=before.pictures, objects=before.objects) for row, before in pairs]
     return replace(
-        at_site, pictures=was.pictures, objects=was.objects, grouped=was.grouped, classes=classes, doubtful=was.doubtful
+        at_site,
+        pictures=was.pictures,
+        objects=was.objects,
+        grouped=was.grouped,
+        classes=classes,
+        doubtful=was.doubtful,
+        pool=was.pool,
     )
 
 

@@ -18,9 +18,23 @@ from finegrain.models.network import Network
 from finegrain.models.outputs import Outputs
 from finegrain.scores.base import Fitted, ModelScore, State
 from finegrain.scores.class_names import ClassNames
+from finegrain.scores.pool.walk import Crowding
 
+CROWDING = "crowding"
+"""The output that holds what the pool adds to the novel score. That of a group is the mean of its pictures'."""
 _KNOWN, _NOVEL, _FOREIGN = range(3)
-_APPENDED = ("path", "answer", "nearest", "novelty", "p_value", "error", "suggestion", "cluster")
+_APPENDED = (
+    "path",
+    "answer",
+    "nearest",
+    "novelty",
+    "p_value",
+    "error",
+    "suggestion",
+    "cluster",
+    "probability",
+    "second",
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +47,9 @@ class Rule:
     irrelevant: State = field(default_factory=dict)
     names: Fitted | None = None
     """A `class_names` score, which suggests what an unknown class is called."""
+    crowding: Crowding | None = None
+    temperature: float = 1.0
+    """What the logits are divided by to give calibrated probabilities."""
 
     @property
     def scores(self) -> dict[str, Fitted]:
@@ -51,9 +68,17 @@ class Rule:
 
     def tensors(self) -> State:
         tensors = self.calibration.tensors() | self.ancestors.tensors() | prefixed("irrelevant", self.irrelevant)
+        tensors |= prefixed("pool", self.crowding.tensors() if self.crowding else {})
+        tensors["temperature"] = torch.tensor(self.temperature, dtype=torch.float64)
         for role, fitted in self.scores.items():
             tensors |= prefixed(f"{role}.state", fitted.state)
         return tensors
+
+    def with_crowding(self, outputs: Outputs) -> Outputs:
+        """Add what the pool says of each picture, unless that has been done."""
+        if self.crowding is None or CROWDING in outputs:
+            return outputs
+        return Outputs({**outputs, CROWDING: self.crowding(outputs.features)}, outputs.head)
 
     def decide(self, outputs: Outputs, is_novel: Tensor, foreign: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Positions in `VERDICTS`; and the answer, as a class and how many names of its lineage count."""
@@ -70,8 +95,8 @@ class Rule:
         self, outputs: Outputs, novel: Tensor, foreign: Tensor, thresholds: Sequence[Threshold] = ()
     ) -> dict[str, Any]:
         """Those of a table of verdicts. `thresholds` gives each row a novel threshold of its own."""
-        nearest = nearest_classes(outputs)
-        comparable, threshold = self.calibration.comparable(novel, nearest), self.calibration.novel
+        nearest, novelty = nearest_classes(outputs), novel + self.with_crowding(outputs).get(CROWDING, 0)
+        comparable, threshold = self.calibration.comparable(novelty, nearest), self.calibration.novel
         is_novel, p_values = threshold.rejects(comparable), threshold.p_values(comparable)
         for row, threshold in enumerate(thresholds):
             is_novel[row], p_values[row] = threshold.rejects(comparable[row]), threshold.p_values(comparable[row])
@@ -95,7 +120,7 @@ class Rule:
             name = f"{name}_{role}" if name in (*columns, *_APPENDED) else name
             columns |= {name: values.numpy(), f"{name}_p": chances.numpy()}
         columns["nearest"] = [self.classes[index][-1] for index in nearest.tolist()]
-        columns |= {"novelty": novel.numpy(), "p_value": p_values.numpy()}
+        columns |= {"novelty": novelty.numpy(), "p_value": p_values.numpy()}
         if self.names:
             pairs = zip(suggestions, verdicts, strict=True)
             columns["suggestion"] = [name if verdict == "novel" else "" for name, verdict in pairs]
@@ -105,7 +130,7 @@ class Rule:
         """One row per group. An ancestor is named only if half of the group's pictures would each name it too."""
         assert self.calibration.groups
         thresholds = self.calibration.groups.thresholds(outputs.features, groups, self.calibration.novel, accept)
-        means = pooled(outputs, groups)
+        means = pooled(self.with_crowding(outputs), groups)
         columns = self.columns(means, self.novel(means), self.foreign(means), thresholds)
         below, depths = (column.tolist() for column in self.ancestors.name(outputs.double()))
         named = [columns["lineage"][group] for group in groups.tolist()]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from finegrain._util.errors import counted, listed
-from finegrain.detector.estimate import Estimate, Figures
+from finegrain.detector.estimate import Estimate, Figures, PoolFigures
 from finegrain.measures.ranges import Figure
 
 _SMALL_CLASS = 10
@@ -35,6 +35,12 @@ def _worded(figure: Figure, form: str = "{:.0%}") -> str:
 
 def in_sentences(estimate: Estimate) -> list[str]:
     unit, lines = estimate.holds_across, []
+    if estimate.basis == "chosen":
+        return [
+            f"It knows {len(estimate.classes):,} classes. Its pictures were chosen for being alike or doubtful, so "
+            "they cannot say how good it is, and it may reject too many known pictures. Run finegrain discover with "
+            "it, check a random draw on that page, and give the download to finegrain add."
+        ]
     if unit:
         lines.append(f"It does clearly worse on pictures from another {unit}, so these figures are for those.")
     if _is_supported(estimate.accuracy) and _is_supported(estimate.accepted):
@@ -44,6 +50,11 @@ def in_sentences(estimate: Estimate) -> list[str]:
         )
     else:
         lines.append("Its pictures show too few different objects to say how many it names rightly or accepts.")
+    if _is_supported(estimate.recognised) and _is_supported(estimate.accepted):
+        lines.append(
+            f"So {_worded(estimate.recognised)} of known pictures are both accepted and named rightly, and "
+            f"{1 - estimate.accepted.value:.0%} are wrongly rejected."
+        )
     lines += _unknowns(estimate)
     lines += [
         f"Of a whole new {_level_in_words(branch.level)}, it catches {_worded(branch.caught)}."
@@ -53,7 +64,7 @@ def in_sentences(estimate: Estimate) -> list[str]:
     count = estimate.new_classes if _is_supported(estimate.caught) else 0
     ranges = "A check on some hundreds of new pictures should fall within each range 19 times in 20"
     ranges += f", if it holds {counted(count, 'new class', 'new classes')}." if count else "."
-    return [*lines, *_grouping(estimate), *_scope(estimate), ranges]
+    return [*lines, *_pool(estimate.pool), *_grouping(estimate), *_scope(estimate), ranges]
 
 
 def _unknowns(estimate: Estimate) -> Iterator[str]:
@@ -64,9 +75,47 @@ def _unknowns(estimate: Estimate) -> Iterator[str]:
     elif estimate.caught.is_vague:
         yield "Its classes are too few, or differ too much, to say how many pictures of a new class it catches."
     else:
-        yield f"It catches {_worded(estimate.caught)} of the pictures of a class that it has never seen."
+        absent = ", and that its unlabelled pictures lack" if estimate.pool and estimate.pool.is_used else ""
+        yield f"It catches {_worded(estimate.caught)} of the pictures of a class that it has never seen{absent}."
+    if _is_supported(estimate.caught_in_pool):
+        yield (
+            f"It catches {_worded(estimate.caught_in_pool)} of a new class that is as common among its unlabelled "
+            "pictures as a known one."
+        )
     if _is_supported(estimate.auroc):
         yield f"Its AUROC is {_worded(estimate.auroc, '{:.2f}')}, where 0.5 is guessing and 1 is perfect."
+
+
+def _pool(pool: PoolFigures | None) -> Iterator[str]:
+    if not pool or not pool.is_used:
+        return
+    repeats = pool.pictures - pool.distinct
+    yield (
+        f"It has learnt from {pool.distinct:,} unlabelled pictures"
+        + (f", and left out {repeats:,} that repeat others" if repeats else "")
+        + f". It calls {pool.novel:.0%} of them novel and {pool.foreign:.0%} foreign."
+    )
+    if pool.crowds:
+        sizes = [crowd.pictures for crowd in pool.crowds]
+        yield (
+            f"They seem to hold {counted(len(sizes), 'new class', 'new classes')}, with {sum(sizes):,} pictures. "
+            "To name those, give the pictures to finegrain discover."
+        )
+    else:
+        yield "No new class stands out among them."
+
+
+def pool_warning(pool: PoolFigures | None) -> str | None:
+    """Say why the unlabelled pictures are not used, if they are not."""
+    if not pool or pool.is_used:
+        return None
+    if pool.is_from_elsewhere:
+        return (
+            "The unlabelled pictures seem to come from another site or camera: known classes look new in them. So "
+            f"they have no say in its verdicts yet. Label the {len(pool.to_label)} in to_label.csv, and give that "
+            "table to finegrain add."
+        )
+    return "The unlabelled pictures have no say in its verdicts: they, or the labelled ones, show too few objects."
 
 
 def _grouping(estimate: Estimate) -> Iterator[str]:

@@ -34,13 +34,15 @@ from finegrain.models.encoder import Encoder
 from finegrain.models.settings import ModelSettings
 from finegrain.scores import SCORES
 from finegrain.scores.base import Fitted, State
+from finegrain.scores.pool.walk import Crowding
 
 _SCORES, _EXAMPLES, _THUMBNAILS = "scores.safetensors", "examples.safetensors", "thumbnails.safetensors"
-_SITE = "site.safetensors"
+_SITE, _POOL = "site.safetensors", "pool.safetensors"
+TO_LABEL = "to_label.csv"
 ESTIMATE, CARD, RECIPE, DOUBTFUL = "estimate.json", "card.html", "recipe.yaml", "doubtful_labels.csv"
 GRAPHS = ("detector.onnx", "pictures.onnx")
-_FOR_PEOPLE = (ESTIMATE, CARD, RECIPE, DOUBTFUL)
-_OPTIONAL = (_EXAMPLES, _THUMBNAILS, _SITE, *_FOR_PEOPLE, *GRAPHS)
+_FOR_PEOPLE = (ESTIMATE, CARD, RECIPE, DOUBTFUL, TO_LABEL)
+_OPTIONAL = (_EXAMPLES, _THUMBNAILS, _SITE, _POOL, *_FOR_PEOPLE, *GRAPHS)
 
 
 def save_detector(detector: Detector, folder: Path, onnx: bool = False) -> None:
@@ -66,6 +68,8 @@ def _write_tensors(detector: Detector, folder: Path) -> None:
         save_tensors(folder / _EXAMPLES, example_tensors(detector.examples), about)
     if site := detector.calibration_set:
         save_tensors(folder / _SITE, example_tensors(site), site.classes)
+    if detector.pool:
+        save_tensors(folder / _POOL, example_tensors(detector.pool))
     if detector.thumbnails:
         detector.thumbnails.save(folder / _THUMBNAILS)
 
@@ -104,6 +108,9 @@ def _write_for_people(detector: Detector, folder: Path) -> None:
         write_text(folder / CARD, card_of(detector))
     if detector.examples and detector.estimate.doubtful:
         write_csv(folder / DOUBTFUL, _doubtful_table(detector))
+    if (pool := detector.estimate.pool) and pool.to_label:
+        rows = ({"path": row.id, **dict.fromkeys(detector.levels, ""), "example": row.hash} for row in pool.to_label)
+        write_csv(folder / TO_LABEL, pd.DataFrame(rows))
     if recipe := (detector.info.adaptation or {}).get("recipe"):
         write_document(folder / RECIPE, recipe)
 
@@ -146,7 +153,8 @@ def load_detector(folder: Path) -> Detector:
     learnt_from = frozenset(about["learnt_from"] if about else ())
     encoder = Encoder(load_network(folder, model, method, rule.classes), model, reading, learnt_from, rule.probe())
     thumbnails = Thumbnails.load(folder / _THUMBNAILS)
-    return Detector(encoder, rule, info, examples, _estimate(folder), thumbnails, site, method, str(folder))
+    pool = load_examples(load_tensors(folder / _POOL)[0], []) if (folder / _POOL).is_file() else None
+    return Detector(encoder, rule, info, examples, _estimate(folder), thumbnails, site, method, str(folder), pool=pool)
 
 
 def _settings(stored: dict[str, Any], tensors: State) -> dict[str, Any]:
@@ -158,7 +166,7 @@ def _settings(stored: dict[str, Any], tensors: State) -> dict[str, Any]:
 
 
 def _check_files(folder: Path, checksums: dict[str, str]) -> None:
-    """Examples and thumbnails may have been deleted, for privacy: the verdicts need neither."""
+    """Examples, the pool and thumbnails may have been deleted, for privacy: the verdicts need neither."""
     for name, checksum in checksums.items():
         if (folder / name).is_file() and file_digest(folder / name) != checksum:
             raise InputError(
@@ -199,4 +207,6 @@ def _rule(folder: Path, stored: dict[str, Any], tensors: State) -> Rule:
         load_ancestors(tensors, classes),
         under("irrelevant", tensors),
         fitted("names") if "names" in stored else None,
+        Crowding.load(pool) if (pool := under("pool", tensors)) else None,
+        float(tensors.get("temperature", 1.0)),
     )

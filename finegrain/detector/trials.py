@@ -18,14 +18,13 @@ from finegrain.detector.folds import label_doubts, less_offsets
 from finegrain.detector.hidden_classes import Trial, hide_in_turn, nodes_with_siblings
 from finegrain.detector.info import DetectorSettings
 from finegrain.detector.thresholds import novel_limit
+from finegrain.measures.classification import LEAST_DOUBT
 from finegrain.measures.ranges import Figure, mean_over_classes, new_class_count, share_of_pictures, variance_of_mean
 from finegrain.scores.fit_data import FitData
 from finegrain.scores.folds import FOLDS
 from finegrain.scores.hierarchical import node_numbers
 
 _CURVE = [0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.88, 0.9, 0.92, 0.94, 0.95, 0.96, 0.97, 0.98, 0.99]
-_DOUBT = 2.0
-"""A label is doubtful if another class is at least e² times as likely."""
 _CAUGHT_VARIANCE, _AUROC_VARIANCE = 0.06, 0.015
 """What classes usually differ by."""
 FEWEST_JUDGED = 5
@@ -80,8 +79,8 @@ class TrialReader:
     known: FitData
     settings: DetectorSettings
     size_offsets: torch.Tensor | None = None
-    rejected_as_irrelevant: float = 0.0
-    """The share of known images that only the test for irrelevant pictures rejects."""
+    rejected_otherwise: float = 0.0
+    """The share of known images that only the pool, or the test for irrelevant pictures, rejects."""
 
     def table(self, trial: Trial) -> pd.DataFrame:
         """The known images and then the `hidden` ones, with their `novel` and `comparable` scores."""
@@ -108,7 +107,7 @@ class TrialReader:
         return pd.DataFrame({name: column.numpy() for name, column in columns.items()})
 
     def limit(self, table: pd.DataFrame, accept: float | None = None) -> float:
-        share = min(0.9999, round((accept or self.settings.accept) + self.rejected_as_irrelevant, 6))
+        share = min(0.9999, round((accept or self.settings.accept) + self.rejected_otherwise, 6))
         return float(novel_limit(torch.tensor(table.comparable[~table.hidden].to_numpy()), share))
 
     def figures(self, table: pd.DataFrame, evaluated: Sequence[int], new_classes: int | None = None) -> Unknowns:
@@ -201,7 +200,7 @@ def doubtful_labels(known: FitData, examples: ImageSet) -> list[DoubtfulLabel]:
         DoubtfulLabel(
             ids[row] or f"row {row}", hashes[row], path_of(lineages[row]), path_of(known.classes[rival]), doubt
         )
-        for row, rival, doubt in doubts[doubts.doubt > _DOUBT]
+        for row, rival, doubt in doubts[doubts.doubt > LEAST_DOUBT]
         .sort_values("doubt", ascending=False)
         .itertuples(index=False)
     ]

@@ -13,6 +13,8 @@ from finegrain.measures.intervals import Estimate, Floats, Scale
 BINS = 15
 SCALES: dict[str, Scale] = {"nll": "positive", "brier": "positive"}
 """The metrics that are not rates."""
+LEAST_DOUBT = 2.0
+"""A label is doubtful if another class is at least e² times as likely."""
 
 
 def _bins(confidence: Floats) -> NDArray[np.intp]:

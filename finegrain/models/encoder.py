@@ -18,6 +18,7 @@ from finegrain.data.decode import PictureError
 from finegrain.data.imageset import ImageSet
 from finegrain.data.reading import Pixels, ReadOptions
 from finegrain.models.backbones.base import Backbone
+from finegrain.models.decoding import decoded_for
 from finegrain.models.features import Inputs, batch_size_for, cached_features, head_of, streamed, through_cache
 from finegrain.models.heads.linear import Classifier
 from finegrain.models.network import Network
@@ -80,7 +81,7 @@ class Encoder:
         return self.encode_decoded(images, self.decoded(images[rows]), rows)
 
     def decoded(self, images: ImageSet) -> Iterator[Pixels | PictureError]:
-        return images.decoded(self.model.stored_size, self.model.draft, self.model.framing, 2 * self.batch_size)
+        return decoded_for(images, self.model, self.network.device, 2 * self.batch_size)
 
     def encode_decoded(self, images: ImageSet, decoded: Iterable[Pixels | PictureError], rows: np.ndarray) -> ImageSet:
         """Run the network on pixels that `decoded` has made of these `rows` of the set."""

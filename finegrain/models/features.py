@@ -28,6 +28,7 @@ from finegrain.models.backbones.base import Backbone
 from finegrain.models.backbones.build import build_backbone
 from finegrain.models.backbones.settings import BackboneSettings
 from finegrain.models.backbones.side_by_side import SideBySide
+from finegrain.models.decoding import decoded_for
 from finegrain.models.heads.linear import Classifier
 from finegrain.models.network import Network
 from finegrain.models.outputs import Outputs
@@ -114,11 +115,12 @@ def through_cache(
     may_be_broken: bool,
 ) -> Rows:
     """Stream the pictures that `folder` lacks through `run`, and store its rows there. No pixels are stored."""
-    ordered, shape = images[order := images.file_order()], (settings.stored_size, settings.draft, settings.framing)
+    ordered = images[order := images.file_order()]
 
     def compute(positions: list[int]) -> Iterator[NDArray[np.float32]]:
         part, count = ordered[positions], batch_size_for(settings.image_size, device)
-        decoded = part.decoded(*shape) if may_be_broken else part.pixels(*shape)
+        decoded = decoded_for(part, settings, device)
+        decoded = decoded if may_be_broken else part.sound_pixels(decoded)
         while some := list(islice(decoded, count)):
             sound = (pixels for pixels in some if not isinstance(pixels, PictureError))
             rows = (row for batch in streamed(sound, settings, device) for row in run(batch).float().cpu().numpy())

@@ -14,11 +14,13 @@ from finegrain._util.parallel import in_threads
 from finegrain._util.progress import progress
 from finegrain.data.boxes.box import clipped, enclosing, outline
 from finegrain.data.boxes.cropping import Cropping
-from finegrain.data.decode import Box, ValueRange, as_jpeg, preview
+from finegrain.data.decode import Box, ValueRange, as_jpeg, open_picture, preview
 from finegrain.data.frames import OpenFrame, opened_frame
 
-_LARGE, _SMALL, _FRAME = 800, 400, 1024
-"""Pictures that are judged known are many, and are kept smaller."""
+_LARGE, _SMALL, _FRAME = 1600, 400, 1024
+"""A copy is large only if the picture is unusual, and a browser cannot show its file."""
+_AROUND = 800
+_BROWSERS_READ = ("JPEG", "PNG", "GIF", "WEBP", "BMP")
 _SHOWN_WHOLE = 6000
 
 
@@ -30,6 +32,10 @@ class Shown(NamedTuple):
 class View(NamedTuple):
     key: str
     src: str
+    size: int
+    """Its longer side, in its own pixels."""
+    is_whole: bool = False
+    """Whether a browser shows the user's own file as the detector sees it."""
     frame: dict[str, Any] | None = None
 
 
@@ -61,8 +67,11 @@ class Viewer:
             )
             if boxes := [box for position in positions if (box := pictures[position].box)]:
                 return self._of_boxes(content, boxes, sides)
-            jpeg = as_jpeg(Image.fromarray(preview(content, max(sides), self.banner, self.value_range)))
-            return [View(picture_key(digest_bytes(content), None), self.stored(jpeg))] * len(positions)
+            image = open_picture(content)
+            is_whole = image.format in _BROWSERS_READ and image.mode in ("RGB", "L", "P") and not self.banner
+            pixels = preview(content, _SMALL if is_whole else max(sides), self.banner, self.value_range)
+            key, src = picture_key(digest_bytes(content), None), self.stored(as_jpeg(Image.fromarray(pixels)))
+            return [View(key, src, max(image.size), is_whole)] * len(positions)
 
         with progress("Making thumbnails", len(pictures)) as advance:
             for positions, views in zip(by_file.values(), in_threads(of_file, by_file.values()), strict=True):
@@ -78,9 +87,10 @@ class Viewer:
             for box, side in zip(boxes, sides, strict=True):
                 window = _window(frame, box) if is_scene else (0, 0, frame.width, frame.height)
                 corners = (np.array(outline(box)) - window[:2]) / np.subtract(window[2:], window[:2])
-                around = self._reduced(frame.crop(window), _LARGE) if is_scene else src
+                around = self._reduced(frame.crop(window), _AROUND) if is_scene else src
                 place = {"src": around, "outline": corners.round(4).flatten().tolist()}
-                views.append(View(picture_key(whole, box), self._reduced(self.cropping.cut(frame, box), side), place))
+                size = max((crop := self.cropping.cut(frame, box)).size)
+                views.append(View(picture_key(whole, box), self._reduced(crop, side), size, frame=place))
         return views
 
     def _reduced(self, image: Image.Image, side: int) -> str:
@@ -91,5 +101,5 @@ class Viewer:
 def _window(frame: OpenFrame, box: Box) -> Box:
     """In an aerial scene a box would be a speck, so only its surroundings are shown."""
     left, top, right, bottom = enclosing(box)
-    reach = max(_LARGE // 4, min(_LARGE, max(right - left, bottom - top)))
+    reach = max(_AROUND // 4, min(_AROUND, max(right - left, bottom - top)))
     return clipped((left - reach, top - reach, right + reach, bottom + reach), frame.width, frame.height)

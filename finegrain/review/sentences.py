@@ -42,13 +42,13 @@ def in_sentences(table: pd.DataFrame) -> list[str]:
         sentences.append(
             "The batch as a whole has moved, as at a new site, camera or season, so no unknown share is given. What "
             f"looks new may be a known class: {guesses}. Label a hundred of these pictures, and run "
-            "`finegrain calibrate` on them."
+            "finegrain calibrate on them."
         )
     elif table.verdict.any():
         sentences.append(_unknown_share(about["unknown_share"], table.cluster.count(), about["drift_p"]))
         if about["unknown_share"] > _NEARLY_ALL:
             sentences.append(
                 "Known classes can look this strange too, if another camera took them. If that may be so, label a "
-                "hundred of these pictures, and run `finegrain calibrate` on them."
+                "hundred of these pictures, and run finegrain calibrate on them."
             )
     return sentences

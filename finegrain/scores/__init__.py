@@ -22,6 +22,7 @@ from finegrain.scores import (
 )
 from finegrain.scores.base import Score
 from finegrain.scores.curvature import scores as curvature
+from finegrain.scores.pool.score import Walk
 
 SCORES = Registry[Score](
     "score",
@@ -39,6 +40,7 @@ SCORES = Registry[Score](
     gaussian.Discriminant,
     gaussian.RelativeDiscriminant,
     gaussian.AngularDiscriminant,
+    Walk,
     class_names.ClassNames,
     combined.Combined,
     neighbours.NearestNeighbour,

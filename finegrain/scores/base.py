@@ -33,6 +33,7 @@ NEEDS = {
     "variance": "the variance of an SNGP head",
     "kernels": "the kernels of a DUQ head",
     "model": "the model itself, and pictures to run it on",
+    "unlabelled": "unlabelled pictures, which the hierarchy sets aside with unlabelled_fraction",
     "text": "a frozen backbone with a text tower, such as SigLIP or CLIP, and the read-out `class`",
 }
 

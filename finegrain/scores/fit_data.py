@@ -40,6 +40,8 @@ class FitData:
     """Of a discriminant head that is fitted on it."""
     parts: tuple[int, ...] = ()
     """The widths of the frozen and of the tuned features, if it has both."""
+    unlabelled: Tensor | None = None
+    """The features of a study's unlabelled pictures."""
     parent: "FitData | None" = None
     """The data that this is a part of."""
 

@@ -1,7 +1,7 @@
 """Distances to the class means, under one covariance that all classes share."""
 
 from itertools import accumulate, pairwise
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
@@ -123,7 +123,7 @@ class Mahalanobis(Score):
     name: str = "mahalanobis"
     shrinkage: Shrinkage | None = None
 
-    reads = ("features",)
+    reads: ClassVar[tuple[str, ...]] = ("features",)
 
     def refusal(self, capabilities: ModelCapabilities) -> str | None:
         return too_wide_for_covariance(capabilities) or super().refusal(capabilities)

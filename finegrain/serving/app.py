@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect
 
 from finegrain._util.errors import InputError
 from finegrain._util.version import __version__
+from finegrain.data.lineage import path_of
 from finegrain.detector.detector import Detector
 from finegrain.serving import label_studio, uploads
 from finegrain.serving.batching import Batcher
@@ -23,6 +24,7 @@ from finegrain.serving.server import TOKEN, is_local
 from finegrain.serving.task_pictures import TaskPictures
 
 _BODIES = {"multipart/form-data": {"schema": uploads.SCHEMA}, "application/json": {"schema": label_studio.SCHEMA}}
+_NAMING_FILES = ("doubtful", "pool")
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"description": "The token is missing or wrong."},
     413: {"description": "Too many bytes, files or pixels."},
@@ -86,7 +88,7 @@ def create_app(
     @guarded.get("/info")
     def info() -> dict[str, Any]:
         """The detector, and this server's limits."""
-        estimate = {key: value for key, value in detector.estimate.items() if key != "doubtful"}  # That names files.
+        estimate = {key: value for key, value in detector.estimate.items() if key not in _NAMING_FILES}
         about = {
             "name": detector.info.name,
             "classes": detector.classes,
@@ -97,16 +99,31 @@ def create_app(
 
     @guarded.get("/examples")
     def examples(name: str) -> dict[str, list[str]]:
-        """The thumbnails that the detector holds of the class with this name, as data URLs."""
-        classes = (lineage for lineage in detector.classes if lineage[-1] == name)
-        jpegs = [jpeg for lineage in classes for jpeg in detector.thumbnails.of_class(lineage, detector.examples)]
-        return {"examples": [f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" for jpeg in jpegs]}
+        """The thumbnails that the detector holds of the class with this lineage or name, as data URLs."""
+        classes = [own for own in detector.classes if path_of(own) == name]
+        classes = classes or [own for own in detector.classes if own[-1] == name]
+        jpegs = [
+            jpeg
+            for lineage in classes
+            for jpeg in detector.thumbnails.of_class(lineage, detector.examples, detector.estimate)
+        ]
+        return {"examples": list(map(uploads.data_url, jpegs))}
+
+    @guarded.post("/show", include_in_schema=False)
+    async def show(request: Request) -> Response:
+        with gate.admitted(request) as limited:
+            return JSONResponse(await uploads.show_upload(limited, batcher, limits))
 
     @guarded.post("/setup")
     async def setup(request: Request) -> dict[str, Any]:
         """Label Studio sends its labelling configuration here."""
         with gate.admitted(request) as limited:
             return backend.set_up(uploads.parsed_json(await limited.body() or b"{}", "The request"))
+
+    @app.post("/webhook")
+    async def webhook() -> dict[str, str]:
+        """Label Studio tells of each new annotation here, without the token. Nothing is read, and nothing is learnt."""
+        return {"status": "ignored"}
 
     @app.get("/livez")
     @app.get("/health")

@@ -4,12 +4,13 @@ import asyncio
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
-from itertools import islice
+from itertools import islice, pairwise
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from PIL import Image
+from torch import Tensor
 
 from finegrain._util.progress import log
 from finegrain.data.boxes.results import Verdict, verdicts_of
@@ -17,6 +18,7 @@ from finegrain.data.decode import PictureError
 from finegrain.data.imageset import ImageSet
 from finegrain.data.reading import Pixels
 from finegrain.detector.detector import Detector
+from finegrain.detector.rule import nearest_classes
 
 _PICTURES_AT_ONCE = 64
 
@@ -26,6 +28,9 @@ class Answer(NamedTuple):
     """Those of `predict`'s table, with None for a missing number."""
     verdicts: list[Verdict | None]
     """Only if they were asked for."""
+    nearest: list[int]
+    features: list[Tensor]
+    """These two are of the pictures that are not broken."""
 
 
 class _Job(NamedTuple):
@@ -53,13 +58,14 @@ class Batcher:
 
     async def judge(self, images: ImageSet, wants_verdicts: bool = False) -> Answer:
         """Decode a request's pictures in other threads, and queue a few at a time, so that it holds up no other."""
-        encoder, answer = self.detector.encoder, Answer([], [])
+        encoder, answer = self.detector.encoder, Answer([], [], [], [])
         count, decoded = min(encoder.batch_size, _PICTURES_AT_ONCE), encoder.decoded(images)
         for _ in range(0, len(images), count):
             pixels = await asyncio.to_thread(lambda: list(islice(decoded, count)))
-            rows, verdicts = await asyncio.wrap_future(self.submit(pixels, wants_verdicts))
-            answer.rows.extend(rows)
-            answer.verdicts.extend(verdicts)
+            for so_far, more in zip(
+                answer, await asyncio.wrap_future(self.submit(pixels, wants_verdicts)), strict=True
+            ):
+                cast(list[Any], so_far).extend(cast(list[Any], more))
         return answer
 
     def submit(self, pictures: Sequence[Pixels | PictureError], wants_verdicts: bool = False) -> Future[Answer]:
@@ -110,7 +116,17 @@ class Batcher:
         names = table.columns.tolist()
         rows = [dict(zip(names, map(_for_json, row), strict=True)) for row in table.to_numpy(object).tolist()]
         ends = np.cumsum([0, *(len(job.pictures) for job in jobs)]).tolist()
-        return [Answer(rows[start:end], verdicts[start:end]) for start, end in zip(ends, ends[1:], strict=False)]
+        sound = np.append(0, found.images.is_usable.cumsum())
+        nearest, features = nearest_classes(found.outputs).tolist(), list(found.outputs.features)
+        return [
+            Answer(
+                rows[start:end],
+                verdicts[start:end],
+                nearest[sound[start] : sound[end]],
+                features[sound[start] : sound[end]],
+            )
+            for start, end in pairwise(ends)
+        ]
 
 
 def _for_json(value: Any) -> Any:

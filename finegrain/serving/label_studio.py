@@ -1,23 +1,30 @@
 """A Label Studio model backend: it names a task's boxes, or else its whole picture."""
 
 import asyncio
-import math
+import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
 
 from defusedxml import ElementTree
 from fastapi import HTTPException
 
+from finegrain._util.errors import InputError, counted
+from finegrain._util.progress import log
 from finegrain.data.arguments import picture_set
-from finegrain.data.boxes.box import numbers, reading
+from finegrain.data.boxes.box import reading
+from finegrain.data.boxes.label_studio import rectangle_box
 from finegrain.data.boxes.results import Verdict, prediction, rectangle
 from finegrain.data.decode import Box, PictureError
 from finegrain.data.frames import header_of
 from finegrain.serving.batching import Batcher
-from finegrain.serving.limits import FILES, Limits
+from finegrain.serving.limits import Limits
 from finegrain.serving.task_pictures import TaskPictures
 
 _FORMAT = "Label Studio JSON"
+_PART, _SECONDS = 16, 70
+NO_PREDICTION: list[Any] = []
+"""Label Studio stores nothing for a task whose answer is an empty list, and asks again when it is next wanted."""
 SCHEMA = {
     "type": "object",
     "required": ["tasks"],
@@ -35,9 +42,11 @@ class Tags(NamedTuple):
 
 
 class _Task(NamedTuple):
-    content: bytes
-    size: tuple[int, int]
-    regions: list[dict[str, Any]]
+    name: str
+    content: bytes = b""
+    size: tuple[int, int] = (0, 0)
+    regions: Sequence[dict[str, Any]] = ()
+    boxes: Sequence[Box | None] = ()
     error: str = ""
 
 
@@ -66,42 +75,75 @@ class Backend:
         return {"model_version": self.version}
 
     async def predict(self, body: Any) -> dict[str, Any]:
+        """Work through the tasks in parts. One that fails, or that there is no time for, gets no prediction."""
         with reading("The request", _FORMAT):
             tags = tags_of(body.get("label_config")) or self._tags
-            tasks = await asyncio.to_thread(self._opened, list(body["tasks"]), tags)
-            pictures = [_boxes_of(task) for task in tasks]
-        frames = [number for number, boxes in enumerate(pictures) for _ in boxes]
-        boxes = [box for some in pictures for box in some]
-        images = picture_set([task.content for task in tasks], self._batcher.detector.reading(), frames, boxes)
-        await asyncio.to_thread(self._limits.check_work, images)
-        answer = await self._batcher.judge(images, True)
-        found, results = iter(zip(answer.verdicts, answer.rows, strict=True)), []
-        for task, some in zip(tasks, pictures, strict=True):
-            judged = [next(found) for _ in some]
-            drawn = task.regions or [{}]
-            pairs = zip(drawn, (verdict for verdict, _ in judged), strict=False)
-            regions = [_region(task, region, verdict, tags) for region, verdict in pairs if verdict]
-            error = task.error or next((row["error"] for _, row in judged if row["error"]), "")
-            results.append(prediction(regions, self.version) | ({"error": error, "score": 0.0} if error else {}))
-        return {"results": results, "model_version": self.version}
+            named = [
+                (_picture_name(task, tags), [] if tags.has_choices else _regions_of(task)) for task in body["tasks"]
+            ]
+        results, deadline = list[Any](), time.monotonic() + _SECONDS
+        while len(results) < len(named) and time.monotonic() < deadline:
+            tasks = await asyncio.to_thread(
+                self._opened, named[len(results) : len(results) + _PART], deadline, len(named) == 1
+            )
+            results += await self._judged(tasks, tags)
+        if left := len(named) - len(results):
+            log.warning(
+                "Label Studio waits only 100 seconds, so %s left without a prediction. Ask for those again.",
+                counted(left, "task is", "tasks are"),
+            )
+        return {"results": results + [NO_PREDICTION] * left, "model_version": self.version}
 
-    def _opened(self, tasks: list[Any], tags: Tags) -> list[_Task]:
-        if len(tasks) > FILES:
-            raise HTTPException(413, f"A request may have {FILES} tasks. Send fewer at once.")
-        regions = [[] if tags.has_choices else _regions_of(task) for task in tasks]
-        self._limits.check_boxes(sum(map(len, regions)))
-        opened, bytes_left = [], self._limits.max_bytes
-        for task, drawn in zip(tasks, regions, strict=True):
-            name = str(task["data"][tags.data_key if tags.data_key in task["data"] else "$undefined$"])
+    async def _judged(self, tasks: list[_Task], tags: Tags) -> list[Any]:
+        frames = [number for number, task in enumerate(tasks) for _ in task.boxes]
+        boxes = [box for task in tasks for box in task.boxes]
+        answer = await self._batcher.judge(
+            picture_set([task.content for task in tasks], self._batcher.detector.reading(), frames, boxes), True
+        )
+        found, results = iter(zip(answer.verdicts, answer.rows, strict=True)), []
+        for task in tasks:
+            judged = [next(found) for _ in task.boxes]
+            pairs = zip(task.regions or [{}], (verdict for verdict, _ in judged), strict=False)
+            regions = [_region(task, region, verdict, tags) for region, verdict in pairs if verdict]
+            if error := task.error or next((row["error"] for _, row in judged if row["error"]), ""):
+                log.warning(
+                    "Label Studio's picture %r %s: %s",
+                    task.name,
+                    "has a box that fails" if regions else "gets no prediction",
+                    error,
+                )
+            results.append(prediction(regions, self.version) if regions else NO_PREDICTION)
+        return results
+
+    def _opened(self, named: list[tuple[str, list[dict[str, Any]]]], deadline: float, is_alone: bool) -> list[_Task]:
+        """Fetch pictures until they fill a request. A task that comes alone is refused with its reason."""
+        tasks, limits = list[_Task](), self._limits
+        for name, drawn in named:
             try:
-                content = self._pictures.fetch(name, bytes_left)
-                if (bytes_left := bytes_left - len(content)) < 0:
-                    raise self._limits.too_large()
-                self._limits.check_pictures([name], [content])
-                opened.append(_Task(content, header_of(content)[:2], drawn))
-            except PictureError as error:
-                opened.append(_Task(b"", (0, 0), [], f"{name}: {error}"))
-        return opened
+                tasks.append(self._task(name, drawn))
+            except (PictureError, InputError, HTTPException) as error:
+                if is_alone and not isinstance(error, PictureError):
+                    raise
+                tasks.append(_Task(name, error=str(getattr(error, "detail", error))))
+            if sum(len(task.content) for task in tasks) > limits.max_bytes or time.monotonic() > deadline:
+                break
+        return tasks
+
+    def _task(self, name: str, drawn: list[dict[str, Any]]) -> _Task:
+        limits = self._limits
+        limits.check_boxes(len(drawn))
+        if len(content := self._pictures.fetch(name, limits.max_bytes)) > limits.max_bytes:
+            raise limits.too_large()
+        limits.check_pictures([name], [content])
+        size = header_of(content)[:2]
+        with reading("The request", _FORMAT):
+            boxes: list[Box | None] = [rectangle_box(region["value"], *size) for region in drawn] or [None]
+        limits.check_work(picture_set([content], self._batcher.detector.reading(), [0] * len(boxes), boxes))
+        return _Task(name, content, size, drawn, boxes)
+
+
+def _picture_name(task: dict[str, Any], tags: Tags) -> str:
+    return str(task["data"][tags.data_key if tags.data_key in task["data"] else "$undefined$"])
 
 
 def _regions_of(task: dict[str, Any]) -> list[dict[str, Any]]:
@@ -110,24 +152,6 @@ def _regions_of(task: dict[str, Any]) -> list[dict[str, Any]]:
         if found := [r for r in earlier.get("result") or [] if r.get("type") in ("rectanglelabels", "rectangle")]:
             return found
     return []
-
-
-def _boxes_of(task: _Task) -> list[Box | None]:
-    if task.error:
-        return []
-    return [_box(region["value"], *task.size) for region in task.regions] or [None]
-
-
-def _box(value: dict[str, Any], frame_width: int, frame_height: int) -> Box:
-    """A rectangle is in percent, and turns clockwise about its top left corner."""
-    x, y, width, height, degrees = numbers(
-        [*(value[k] for k in ("x", "y", "width", "height")), value.get("rotation") or 0]
-    )
-    x, width, y, height = x * frame_width, width * frame_width, y * frame_height, height * frame_height
-    cosine, sine = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    steps = [(0, 0), (width, 0), (width, height), (0, height)] if degrees else [(0, 0), (width, height)]
-    corners = ((x + along * cosine - down * sine, y + along * sine + down * cosine) for along, down in steps)
-    return tuple(round(number / 100) for corner in corners for number in corner)
 
 
 def _region(task: _Task, drawn: dict[str, Any], verdict: Verdict, tags: Tags) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Fetching the picture that a Label Studio task names, from the one folder or host that was allowed at start-up."""
 
+import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 from urllib.parse import SplitResult, parse_qs, quote, unquote, urlsplit
@@ -11,6 +12,7 @@ from finegrain.data.decode import PictureError
 
 KEY = "LABEL_STUDIO_API_KEY"
 _LOCAL_FILES, _UPLOADS = "/data/local-files", "/data/"
+_REFRESH, _LONGEST_ANSWER = "/api/token/refresh/", 100_000
 _SECONDS = 20
 
 
@@ -19,6 +21,7 @@ class TaskPictures:
     folder: Path | None = None
     host: str | None = None
     """Such as https://labels.example.org."""
+    _access: dict[str, str] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if self.folder and not self.folder.is_dir():
@@ -31,7 +34,9 @@ class TaskPictures:
         try:
             address = urlsplit(name)
             is_relative = not (address.scheme or address.netloc)
-            file = self._file(address) if is_relative else None
+            # Label Studio puts its own address before a local file's. That file is read here, and no host is called.
+            is_local_file = address.scheme in ("http", "https") and address.path.rstrip("/").endswith(_LOCAL_FILES)
+            file = self._file(address) if is_relative or is_local_file else None
         except ValueError as error:
             raise InputError(f"'{name}' is no address ({error}).") from error
         if file and (os.path.isfile(file) or not self.host):
@@ -52,7 +57,7 @@ class TaskPictures:
     def _file(self, address: SplitResult) -> Path | None:
         if self.folder is None:
             return None
-        if address.path.rstrip("/") == _LOCAL_FILES:
+        if address.path.rstrip("/").endswith(_LOCAL_FILES):
             relative = "".join(parse_qs(address.query).get("d", [])[:1])
         else:
             relative = unquote(address.path).removeprefix(_UPLOADS)
@@ -60,17 +65,37 @@ class TaskPictures:
         return file if file.is_relative_to(self.folder.resolve()) else None
 
     def _download(self, address: SplitResult, max_bytes: int) -> bytes:
+        target = quote(address.path + (f"?{address.query}" if address.query else ""), safe="/%?=&+")
+        status, content = self._call("GET", target, self._authorisation(), None, max_bytes)
+        if status == 401 and self._access.pop("token", ""):  # It lasts five minutes.
+            status, content = self._call("GET", target, self._authorisation(), None, max_bytes)
+        if status != 200:
+            raise PictureError(f"Label Studio answered {status}. Its token belongs in ${KEY}")
+        return content
+
+    def _authorisation(self) -> dict[str, str]:
+        """A personal access token is a JWT, and is traded for a short-lived one. A legacy token is sent as it is."""
+        if (key := os.environ.get(KEY, "").strip()).count(".") != 2:
+            return {"Authorization": f"Token {key}"} if key else {}
+        if "token" not in self._access:
+            route, body = urlsplit(self.host or "").path.rstrip("/") + _REFRESH, json.dumps({"refresh": key})
+            status, content = self._call("POST", route, {"Content-Type": "application/json"}, body, _LONGEST_ANSWER)
+            try:
+                self._access["token"] = str(json.loads(content)["access"])
+            except (ValueError, KeyError, TypeError) as error:
+                raise PictureError(f"Label Studio refused the token in ${KEY} ({status}). Make a new one") from error
+        return {"Authorization": f"Bearer {self._access.get('token')}"}
+
+    def _call(
+        self, method: str, target: str, headers: dict[str, str], body: str | None, max_bytes: int
+    ) -> tuple[int, bytes]:
         """http.client follows no redirect and asks no proxy, so nothing but that host is ever called."""
         origin = _origin(self.host or "")
         assert origin
         connection = (HTTPSConnection if origin[0] == "https" else HTTPConnection)(*origin[1:], timeout=_SECONDS)
-        headers = {"Authorization": f"Token {os.environ[KEY]}"} if os.environ.get(KEY) else {}
-        target = quote(address.path + (f"?{address.query}" if address.query else ""), safe="/%?=&+")
         try:
-            connection.request("GET", target, headers=headers)
-            if (response := connection.getresponse()).status != 200:
-                raise PictureError(f"Label Studio answered {response.status}. Its token belongs in ${KEY}")
-            return response.read(max_bytes + 1)
+            connection.request(method, target, body, headers)
+            return (response := connection.getresponse()).status, response.read(max_bytes + 1)
         except (OSError, HTTPException) as error:
             raise PictureError(f"Label Studio cannot be reached ({error})") from error
         finally:

@@ -1,6 +1,7 @@
 """`POST /predict` with files."""
 
 import asyncio
+import base64
 import json
 from typing import Any
 
@@ -33,6 +34,27 @@ async def judge_uploads(request: Request, batcher: Batcher, limits: Limits) -> d
     places = images.extras.to_dict("records") if boxes is not None else [{}] * len(rows)
     triples = zip(rows, images.table.path, places, strict=True)
     return {"verdicts": [row | {"path": names[int(frame)]} | place for row, frame, place in triples]}
+
+
+async def show_upload(request: Request, batcher: Batcher, limits: Limits) -> dict[str, Any]:
+    """Judge one picture for the page, and add JPEGs of it and of its nearest class's examples."""
+    names, contents, _ = await _read_form(request)
+    await asyncio.to_thread(limits.check_pictures, names[:1], contents[:1])
+    images, detector = (
+        await asyncio.to_thread(_checked_set, batcher.detector, contents[:1], None, limits),
+        batcher.detector,
+    )
+    answer = await batcher.judge(images)
+    if (row := answer.rows[0])["error"]:
+        return row
+    lineage = detector.classes[int(answer.nearest[0])]
+    examples = detector.thumbnails.of_class(lineage, detector.examples, detector.estimate, answer.features[0])
+    picture = data_url(await asyncio.to_thread(images.thumbnail, 0))
+    return row | {"nearest": " / ".join(lineage), "picture": picture, "examples": list(map(data_url, examples))}
+
+
+def data_url(jpeg: bytes) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
 def _checked_set(detector: Detector, contents: list[bytes], boxes: Any, limits: Limits) -> ImageSet:

@@ -113,7 +113,7 @@ def _is_tuned(recipe: dict[str, Any]) -> bool:
 
 def _thumbnails(images: ImageSet, detector: Detector) -> Thumbnails:
     if detector.examples:
-        return Thumbnails().renewed(detector.examples, (row.hash for row in detector.estimate.doubtful), images)
+        return Thumbnails().renewed(detector.examples, detector.estimate, images)
     found = Thumbnails()
     for row in images.table.drop_duplicates("hash").groupby("lineage").head(PER_CLASS).itertuples():
         found.by_class.setdefault(row.lineage, []).append(images.thumbnail(row.Index))

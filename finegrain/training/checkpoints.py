@@ -45,9 +45,10 @@ class Checkpoint:
 
     def restore(self, optimizer: Optimizer) -> None:
         state: dict[int, dict[str, Tensor]] = {}
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         for key, tensor in self.moments.items():
             index, name = key.split(".", 1)
-            parameter = optimizer.param_groups[0]["params"][int(index)]
+            parameter = parameters[int(index)]
             if tensor.shape == parameter.shape:  # A fused optimiser assumes its parameter's memory layout.
                 tensor = torch.empty_like(parameter).copy_(tensor)
             state.setdefault(int(index), {})[name] = tensor

@@ -1,6 +1,6 @@
 """The images that one training sees."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,9 +10,10 @@ from finegrain._util import distributed
 from finegrain._util.parallel import usable_cores
 from finegrain._util.rows import Rows
 from finegrain.data.augment import Augmenter
+from finegrain.data.device_augment import DeviceAugmenter
 from finegrain.data.imageset import ImageSet
 from finegrain.data.lineage import Lineage
-from finegrain.data.loader import Batch, TrainingBatches
+from finegrain.data.loader import Loader, TrainingBatches
 from finegrain.methods.base import Method, Session
 from finegrain.models.features import cached_features, model_inputs, pixel_inputs
 from finegrain.models.heads.linear import Classifier
@@ -62,25 +63,23 @@ def open_session(job: TrainingJob, network: Network) -> tuple[Session, int]:
 
     plain = model_inputs(network, job.train, job.model)
     is_whole = settings.fits_at_once
+    # On a CPU, OpenCV is quicker than torch at this.
+    on_device = None if trunk or device.type == "cpu" else DeviceAugmenter.of(settings.augment, job.model.image_size)
     batches = TrainingBatches(
         known=plain.rows if trunk and trunk.is_frozen else rows(job.train),
         labels=job.train_labels,
         targets=partial(network.task.targets, classes=len(job.classes)),
         outliers=rows(job.outliers) if job.outliers else None,
         outliers_per_image=job.method.outlier_ratio,
-        augment=None if trunk else Augmenter(settings.augment, job.model.image_size),
+        augment=None if trunk or on_device else Augmenter(settings.augment, job.model.image_size),
         batch_size=job.batch_size,
         streams=job.method.streams,
         seed=job.seed,
         part=slice(None) if is_whole else slice(distributed.rank(), None, distributed.size()),
     )
     # On a CPU the model wants every core, and loading from the store takes little beside it.
-    default_workers = min(8, usable_cores() - 1) if device.type != "cpu" and not trunk else 0
-    workers = default_workers if settings.workers is None else settings.workers
-
-    def load(epoch: int) -> Iterator[Batch]:
-        return batches.load(epoch, device, workers)
-
+    default_workers = min(12, usable_cores() - 1) if device.type != "cpu" and not trunk else 0
+    load = Loader(batches, device, default_workers if settings.workers is None else settings.workers, on_device)
     if job.val is None or job.val_labels is None:
         watched = slice(None, None, max(1, len(plain) // _WATCHED))
         val, val_labels = plain.subset(watched), job.train_labels[watched]

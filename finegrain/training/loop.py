@@ -129,7 +129,7 @@ def _run_epoch(
         for step, batch in enumerate(session.batches(epoch), start=epoch * steps):
             lr = learning_rate(job.settings, step, job.settings.epochs * steps)
             for group in optimizer.param_groups:
-                group["lr"] = lr
+                group["lr"] = lr * group["share"]
             batch.progress = (step + 1) / (job.settings.epochs * steps)
             losses = take_step(job.method, job.settings, network, optimizer, batch, (job.seed, _STEP, step), parallel)
             for name, loss in losses.items():

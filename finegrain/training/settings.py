@@ -24,6 +24,8 @@ class TrainSettings(Settings):
     optimizer: Literal["adamw", "adam", "sgd", "lbfgs", "lda"] = "adamw"
     lr: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.01
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Each block of the backbone learns at this share of the rate of the next."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     schedule: Literal["cosine", "step", "constant"] = "cosine"
     warmup: Annotated[float, Field(ge=0, lt=1)] = 0.0

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -16,17 +17,32 @@ from torch.optim import SGD, Adam, AdamW, Optimizer
 from finegrain._util import distributed
 from finegrain.data.loader import Batch
 from finegrain.methods.base import Method
+from finegrain.models.backbones.base import Backbone
+from finegrain.models.backbones.readouts import blocks_of
 from finegrain.models.network import Network
 from finegrain.training.settings import TrainSettings
 
 
 def build_optimizer(model: nn.Module, settings: TrainSettings) -> Optimizer:
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    parameters = _by_rate(model, settings.layer_decay)
     lr, decay = settings.lr, settings.weight_decay
     if settings.optimizer == "sgd":
         return SGD(parameters, lr, settings.momentum, weight_decay=decay, nesterov=settings.momentum > 0)
-    fused = parameters[0].device.type in ("cpu", "cuda")
+    fused = parameters[0]["params"][0].device.type in ("cpu", "cuda")
     return (AdamW if settings.optimizer == "adamw" else Adam)(parameters, lr, weight_decay=decay, fused=fused)
+
+
+def _by_rate(model: nn.Module, layer_decay: float) -> list[dict[str, Any]]:
+    """Group the parameters by their `share` of the learning rate. What comes before a block learns slower still."""
+    shares: dict[Tensor, float] = {}
+    for backbone in (module for module in model.modules() if layer_decay < 1 and isinstance(module, Backbone)):
+        blocks = blocks_of(backbone.net)
+        depths = {weight: depth for depth, block in enumerate(blocks, start=1) for weight in block.parameters()}
+        depth = 0
+        for weight in backbone.net.parameters():
+            shares[weight] = layer_decay ** (len(blocks) - (depth := depths.get(weight, depth)))
+    runs = groupby((weight for weight in model.parameters() if weight.requires_grad), lambda own: shares.get(own, 1.0))
+    return [{"params": list(run), "share": share} for share, run in runs]
 
 
 def learning_rate(settings: TrainSettings, step: int, steps: int) -> float:

@@ -39,10 +39,16 @@ from finegrain.training.settings import TrainSettings
 _SCALE, _SMOOTHING = 16, 0.1
 _LOWEST_RATE, _HIGHEST_RATE, _FEW_BLOCKS = 1e-5, 1e-4, 4
 _FOR_MEANS, _SMALLEST_BATCH = 8, 4
-_REVISION = 2
+_REVISION = 3
 """Raise it when the same settings come to give other weights, so that the cache is not used."""
 _REPLICATE = 1
 """OpenCV's border mode that repeats the edge, which keeps a plain background plain."""
+_ON_GPU = {"lr": 5e-5, "layer_decay": 0.85}
+_TINT = {"name": "RGBShift", **{f"{band}_shift_limit": [-10, 10] for band in "rgb"}}
+
+
+def gpu_batch_size(pictures: int) -> int:
+    return min(64, max(16, pictures // 12))
 
 
 class _CosineNetwork(Network):
@@ -99,7 +105,7 @@ class Tuning:
         tuned_blocks = max(_FEW_BLOCKS, len(blocks_of(member.net)) - self.frozen_blocks)
         return max(_LOWEST_RATE, _HIGHEST_RATE * (_FEW_BLOCKS / tuned_blocks) ** 2)
 
-    def settings(self, member: Backbone, epochs: int) -> TrainSettings:
+    def settings(self, member: Backbone, epochs: int, pictures: int) -> TrainSettings:
         usual = {
             "lr": self.learning_rate(member),
             "weight_decay": 0.05,
@@ -107,8 +113,11 @@ class Tuning:
             "batch_size": 16,
             "clip_norm": 1.0,
         }
+        steps = self._augmentation()
+        if member.device.type != "cpu":  # There is time for all the blocks, and for more steps of larger batches.
+            usual, steps = usual | _ON_GPU | {"batch_size": gpu_batch_size(pictures)}, [*steps, _TINT]
         fixed = {"epochs": epochs, "checkpoint": "last"}
-        data, faults = usual | {"augment": self._augmentation()} | dict(self.given) | fixed, Faults()
+        data, faults = usual | {"augment": steps} | dict(self.given) | fixed, Faults()
         settings = validate(TrainSettings, Document(data, {(): Place("--set train")}), faults)
         faults.raise_any()
         return settings
@@ -142,7 +151,7 @@ class Tuning:
 
     def tuned(self, member: Backbone, images: ImageSet, epochs: int) -> Backbone:
         """A frozen copy that has learnt these labelled rows, and no others. The cache lets it go on after a kill."""
-        backbone, settings = self.trainable(member), self.settings(member, epochs)
+        backbone, settings = self.trainable(member), self.settings(member, epochs, len(images))
         made_of = (
             member.digest(),
             member.settings.input_name,

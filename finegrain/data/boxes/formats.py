@@ -11,13 +11,14 @@ from finegrain._util.tables import TABLE_INPUTS
 from finegrain.data.boxes.box import BoxFile
 from finegrain.data.boxes.coco import is_coco_file, read_coco, read_coco_parts, read_coco_results
 from finegrain.data.boxes.dota import is_dota, read_dota
+from finegrain.data.boxes.label_studio import is_label_studio, read_label_studio
 from finegrain.data.boxes.megadetector import read_megadetector, read_speciesnet
 from finegrain.data.boxes.table import read_box_table
 from finegrain.data.boxes.voc import read_voc
 from finegrain.data.boxes.yolo import NAME_LISTS, dataset_folders, is_data_file, read_yolo
 from finegrain.data.finding import files_below
 
-FORMATS = "COCO, YOLO, Pascal VOC, DOTA, MegaDetector or SpeciesNet JSON, or a table"
+FORMATS = "COCO, YOLO, Pascal VOC, DOTA, MegaDetector, SpeciesNet or Label Studio JSON, or a table"
 LABEL_FOLDERS = {"labels", "labeltxt", "annotations"}
 PICTURE_FOLDERS = {"images", "jpegimages"}
 _PICTURE_LISTS = ("train.txt", "val.txt", "valid.txt", "validation.txt", "test.txt", "trainval.txt", "default.txt")
@@ -114,6 +115,8 @@ def _read_json(path: Path, folders: Sequence[Path]) -> BoxFile:
         document = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: this is not valid JSON ({error}). Restore it, or export it again.") from error
+    if is_label_studio(document):
+        return read_label_studio(path, document)
     if isinstance(document, list) and all(isinstance(entry, dict) and "image_id" in entry for entry in document[:1]):
         return read_coco_results(path, document, folders)
     keys = document.keys() if isinstance(document, dict) else set()

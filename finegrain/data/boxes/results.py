@@ -151,7 +151,7 @@ _OLDEST_VALID = 1.3
 
 
 def as_megadetector(judged: JudgedBoxes, classifier: str) -> dict[str, Any]:
-    """What came in this format is kept. A verdict goes before any earlier classification: Timelapse reads the first."""
+    """What came in this format is kept. The verdict leads a detection's classifications, which readers rely on."""
     file = judged.placed.file
     document, verdicts = (deepcopy(file.document), judged.verdicts)
     if file.format not in (MEGADETECTOR, SPECIESNET):
@@ -179,8 +179,11 @@ def as_megadetector(judged: JudgedBoxes, classifier: str) -> dict[str, Any]:
             _list_category(document, number, number, number)
         if verdict:
             number = numbers[verdict.category]
-            older = sorted((pair for pair in older if pair[0] != number), key=lambda pair: -float(pair[1]))
-            detection |= {"classifications": [[number, verdict.confidence], *older], "finegrain": verdict.details()}
+            older.sort(key=lambda pair: -float(pair[1]))
+            # The format wants falling confidences, so earlier ones that would outrank the verdict stand apart.
+            surer = [pair for pair in older if float(pair[1]) >= verdict.confidence]
+            details = verdict.details() | ({"earlier_classifications": surer} if surer else {})
+            detection |= {"classifications": [[number, verdict.confidence], *older[len(surer) :]], "finegrain": details}
         elif older:
             detection["classifications"] = older
     return document
@@ -235,15 +238,16 @@ def _new_document(judged: JudgedBoxes) -> tuple[dict[str, Any], list[Verdict | N
     return {"info": {"format_version": "1.6"}, "detection_categories": categories, "images": images}, verdicts
 
 
-CSV = "csv"
+CSV, ECOTAXA, CAMTRAP_DP, FOLDERS = "csv", "ecotaxa", "camtrap-dp", "folders"
+OF_WHOLE_PICTURES = (ECOTAXA, CAMTRAP_DP, FOLDERS)
 _WRITERS = {"megadetector": as_megadetector, "coco": as_coco, "label-studio": as_label_studio}
 _MARK = "finegrain: "
 
 
 def chosen_format(given: str | None, out: PathLike | None, placed: PlacedBoxes | None) -> str:
     """By default a table. But verdicts on boxes, in a file named .json, are MegaDetector's if they came so, or COCO."""
-    if given is not None and given not in (CSV, *_WRITERS):
-        raise InputError(f"--format: there is no '{given}'. {suggest(given, [CSV, *_WRITERS])}")
+    if given is not None and given not in (CSV, *_WRITERS, *OF_WHOLE_PICTURES):
+        raise InputError(f"--format: there is no '{given}'. {suggest(given, [CSV, *_WRITERS, *OF_WHOLE_PICTURES])}")
     if given is None and placed and out is not None and Path(out).suffix.lower() == ".json":
         return "megadetector" if placed.file.format in (MEGADETECTOR, SPECIESNET) else "coco"
     return given or CSV
@@ -253,11 +257,11 @@ def check_results(path: Path, format_name: str, boxes: PathLike | None, rows: in
     """Refuse a name that does not suit the format, and any file but unchanged verdicts of finegrain's."""
     check_writable(path.parent)
     if path.is_dir():
-        example = "verdicts.csv" if format_name == CSV else "verdicts.json"
+        example = "verdicts.json" if format_name in _WRITERS else "verdicts.csv"
         raise InputError(f"{path}: this is a folder. Name a file for --out, such as {example}.")
     if boxes is not None and path.resolve() == Path(boxes).resolve():
         raise InputError(f"{path}: the boxes are read from this file. Choose another --out.")
-    if format_name != CSV and path.suffix.lower() not in (".json", ""):
+    if format_name in _WRITERS and path.suffix.lower() not in (".json", ""):
         raise InputError(f"{path}: the format {format_name} is JSON. Name the file {path.stem}.json.")
     check_table_output(path, rows)
 

@@ -42,6 +42,8 @@ class Record(NamedTuple):
     """Its place in a table, if it comes from one."""
     stored_hash: str = ""
     """The hash of the detector's example that it stands for, if the table says."""
+    chosen_by: str = ""
+    """On the review page, how it came to be labelled: `random`, `hand`, `doubt` or `likeness`."""
 
 
 class Source(Settings):

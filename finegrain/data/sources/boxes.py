@@ -47,7 +47,8 @@ class Boxes(FrameSource):
         depth = max((len(box.annotation.names) for box in placed.boxes), default=0)
         if not depth or len(levels) > depth:
             raise InputError(
-                f"{placed.file.path}: its boxes have {counted(depth, 'level')} of names. Name that many with --levels, which "
+                f"{placed.file.path}: its boxes have {counted(depth, 'level')} of names. Name that many with "
+                "--levels, which "
                 "for a table are its label columns."
             )
         self._opened[self.root, tuple(names := list(levels or placed.file.levels or default_levels(depth)))] = placed

@@ -44,7 +44,8 @@ class CamtrapDP(FileSource):
             in_deployment = events.get(row.get("deploymentid", ""), [])
             taken = _time(media, line, row, "timestamp") if in_deployment else datetime.now(UTC)
             during = [event.row for event in in_deployment if event.start <= taken <= event.end]
-            seen = by_media.get(row["mediaid"], during)
+            own = by_media.get(row["mediaid"], [])
+            seen = own if any(one.get("classificationmethod") != "machine" for one in own) else during or own
             group = next(filter(None, (one.get("eventid") for one in (*seen, *during))), "")
             records.append(_record(row, seen, index, levels)._replace(group=group, line=line))
         return records
@@ -60,7 +61,8 @@ def package_in(path: Path) -> Path | None:
         return folder if b"observationID" in file.readline() else None
 
 
-def _record(row: Cells, seen: Sequence[Cells], index: PictureIndex, levels: Sequence[str]) -> Record:
+def picture_of(row: Cells, index: PictureIndex) -> Record:
+    """Find the file of a row of `media.csv`."""
     is_remote = "://" in row["filepath"]
     names = (row["mediaid"], row.get("filename", "")) if is_remote else (row["filepath"],)
     found = next((paths[0] for name in names if name and len(paths := index.find(name)) == 1), None)
@@ -69,6 +71,12 @@ def _record(row: Cells, seen: Sequence[Cells], index: PictureIndex, levels: Sequ
         return record._replace(dropped="not a picture")
     if is_remote and not found:
         return record._replace(dropped="not downloaded, under its mediaID or its fileName")
+    return record
+
+
+def _record(row: Cells, seen: Sequence[Cells], index: PictureIndex, levels: Sequence[str]) -> Record:
+    if (record := picture_of(row, index)).dropped:
+        return record
     if seen and all(one.get("classificationmethod") == "machine" for one in seen):
         return record._replace(dropped=UNCONFIRMED)
     species = {one["scientificname"] for one in seen if one.get("classificationmethod") != "machine"} - {""}

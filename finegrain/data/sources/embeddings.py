@@ -49,7 +49,8 @@ class Embeddings(LabelTable):
         bad = non_finite_rows(self._array).tolist()
         if bad and not self.skips("broken"):
             raise InputError(
-                f"{self._vector_file}: {counted(len(bad), 'vector holds', 'vectors hold')} NaN or infinity, such as '{records[bad[0]].id}' "
+                f"{self._vector_file}: {counted(len(bad), 'vector holds', 'vectors hold')} NaN or infinity, such "
+                f"as '{records[bad[0]].id}' "
                 f"in row {bad[0] + 1}. Compute them again, or add `broken: skip` to this source."
             )
         for row in bad:

@@ -106,7 +106,8 @@ class Folder(FileSource):
         expected = 1 if is_flat else len(levels)
         if strays := [r.path for r in records if not 0 < len(r.lineage) <= expected or not depths[expected]]:
             raise InputError(
-                f"{self.root}: each image belongs {counted(expected, 'class folder')} deep ({'/'.join(levels[-expected:])}), "
+                f"{self.root}: each image belongs {counted(expected, 'class folder')} deep "
+                f"({'/'.join(levels[-expected:])}), "
                 f"but not {listed(strays, 4)}. Move them, or change `levels`."
             )
         loose = [record.path for record in records if not record.partition]

@@ -16,6 +16,7 @@ from finegrain.data.sources.folder import Folder
 from finegrain.data.sources.table import Cells, LabelTable, RowError
 
 UNCORRECTED = "the label is still the detector's. To confirm one, write yes in a column `confirmed`"
+UNNAMED = "it has no label yet"
 
 
 class LabelledFolder(Folder):
@@ -75,6 +76,11 @@ def holds_verdicts(table: Table) -> bool:
     return all(map(table.has, ("verdict", "label", "answer", "lineage")))
 
 
+def is_review(table: Table) -> bool:
+    """Tell whether this is the download of the review page."""
+    return all(map(table.has, ("path", IRRELEVANT, "picture", "page_folder")))
+
+
 def _correction(row: Cells) -> Lineage:
     """Read the label of a verdict that a person has changed, or marked as `confirmed`. Any other has none."""
     if (label := row["label"]) and row["answer"] not in (label, f"an unknown {label}"):
@@ -95,15 +101,21 @@ class ReviewedTable(LabelledTable):
         return box
 
     def _record(self, table: Table, row: Cells, lineage: Lineage, partition: str) -> Record:
-        record = super()._record(table, row, lineage, partition)
+        record = super()._record(table, row, lineage, partition)._replace(chosen_by=row.get("chosen_by", ""))
         if "page_folder" not in row:
             return record
+        if not any(lineage) and not record.dropped:
+            record = record._replace(
+                lineage=(), dropped="it was dropped on the page" if row.get("review") == "dropped" else UNNAMED
+            )
         folders = filter(None, (row["page_folder"], str(self.root), row.get("first_folder")))
         files = [Path(os.path.normpath(Path(folder).absolute() / record.path)) for folder in folders]
         present = [file for file in dict.fromkeys(files) if os.path.isfile(file)]
         if len(present) > 1:
             key = row.get("picture")
             present = [file for file in present if picture_key(digest_bytes(file.read_bytes()), record.box) == key]
+        if not present and record.dropped not in ("", IRRELEVANT):
+            return record._replace(path=str(files[0]))
         if not present:
             raise RowError(f"there is no picture '{record.path}'. Put this table into the review page's folder.")
         return record._replace(path=str(present[0]))

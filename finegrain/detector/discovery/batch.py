@@ -13,18 +13,21 @@ from torch import Tensor
 from finegrain.data.groups import numbered_groups
 from finegrain.data.imageset import ImageSet
 from finegrain.detector.detector import Detector
-from finegrain.detector.discovery.clusters import batch_points, unusual_groups
+from finegrain.detector.discovery.clusters import batch_space, unusual_groups
 from finegrain.detector.discovery.drift import drift_p, least_unknown_share
 from finegrain.detector.discovery.moves import explains_drift, known_chances, shift_of
 from finegrain.detector.discovery.objects import copy_limit, object_components
 from finegrain.detector.discovery.proposals import Proposal, propose
-from finegrain.detector.discovery.space import Space
+from finegrain.detector.discovery.space import clustering_space
 from finegrain.detector.fit import fit_data
 from finegrain.detector.rule import nearest_classes
 from finegrain.scores.fit_data import FitData
+from finegrain.scores.pool.fit import PoolFit
+from finegrain.scores.pool.walk import Space
 
 _DRIFTED = 0.05
 _CHANGED_SHOWN = 3
+_FEWEST_WALKED, _WALKED = 200, 10_000
 
 
 def discovered(detector: Detector, images: ImageSet) -> pd.DataFrame:
@@ -54,7 +57,9 @@ def discovered(detector: Detector, images: ImageSet) -> pd.DataFrame:
     else:
         ranks = pd.Series(p_values).rank(pct=True).to_numpy() if has_moved else p_values
         unshifted = features if shift is None else features - shift
-        proposals = propose(unshifted, objects, ranks, known, None if is_grouped else limit)
+        some = np.sort(np.random.default_rng(0).permutation(len(features))[:_WALKED])
+        walk = PoolFit.of(known, unshifted[some], groups[some].tolist()) if len(some) >= _FEWEST_WALKED else None
+        proposals = propose(unshifted, objects, ranks, known, None if is_grouped else limit, walk)
     table = table.assign(cluster=pd.array([None] * len(table), "Int64"), cluster_p=math.nan, cluster_note="", object="")
     for number, (rows, p_value) in enumerate(proposals, start=1):
         note = f"perhaps {sound.nearest.iloc[rows].mode()[0]}, changed" if has_moved else ""
@@ -72,13 +77,9 @@ def discovered(detector: Detector, images: ImageSet) -> pd.DataFrame:
     return table
 
 
-def likeness_points(detector: Detector, features: Tensor, p_values: NDArray[np.float64]) -> Tensor:
-    """Unit vectors that are alike where the pictures are."""
-    if not len(features):
-        return features
-    return (
-        Space.of(features, p_values, known).points(features) if (known := _known(detector)) else batch_points(features)
-    )
+def likeness_space(detector: Detector, features: Tensor, p_values: NDArray[np.float64]) -> Space:
+    """Fit a space in which pictures that are alike lie close."""
+    return clustering_space(features, p_values, known) if (known := _known(detector)) else batch_space(features)
 
 
 def _known(detector: Detector) -> FitData | None:

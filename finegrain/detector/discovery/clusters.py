@@ -12,6 +12,7 @@ from torch import Tensor
 from finegrain._util.tensors import chunks, in_chunks
 from finegrain.models.moments import Moments
 from finegrain.scores.base import unit_length
+from finegrain.scores.pool.walk import Space
 
 _NEIGHBOURS = 5
 _DIRECTIONS = 32
@@ -24,13 +25,13 @@ _SMALLEST = 4
 _LINKED_AT_ONCE = 8000
 
 
-def batch_points(features: Tensor) -> Tensor:
-    """Unit vectors, in the directions in which this batch varies most."""
+def batch_space(features: Tensor) -> Space:
+    """Find the directions in which this batch varies most."""
     some = features[:: math.ceil(len(features) / _LINKED_AT_ONCE)].double()
     centre, scale = some.mean(dim=0), Moments.of(some, torch.zeros(len(some), dtype=torch.long), 1).scale(False)
     standard = (some - centre) * scale
     projection = scale.unsqueeze(1) * torch.linalg.eigh(standard.T @ standard).eigenvectors[:, -_DIRECTIONS:]
-    return in_chunks(lambda rows: unit_length((features[rows] - centre) @ projection).float(), len(features))
+    return Space(centre.float(), projection.float())
 
 
 def unusual_groups(
@@ -40,7 +41,7 @@ def unusual_groups(
     firsts = np.sort(np.unique(objects, return_index=True)[1])
     if len(firsts) <= _NEIGHBOURS:
         return []
-    found = _groups(batch_points(features[firsts]), p_values[firsts], ~is_foreign[firsts])
+    found = _groups(batch_space(features[firsts]).points(features[firsts]), p_values[firsts], ~is_foreign[firsts])
     return [np.flatnonzero(np.isin(objects, objects[firsts[rows]])) for rows in sorted(found, key=len, reverse=True)]
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from finegrain._util.tensors import chunks, in_chunks
 from finegrain.detector.discovery.objects import object_components
 from finegrain.detector.discovery.pockets import FEWEST_OBJECTS, Floats, Pocket, Rows, Side, find_pockets
-from finegrain.detector.discovery.space import Space
+from finegrain.detector.discovery.space import clustering_space
 from finegrain.scores.base import State, head_logits
 from finegrain.scores.discriminant_head import discriminant_head, head_temperature
 from finegrain.scores.fit_data import FitData
@@ -27,6 +27,7 @@ from finegrain.scores.gaussian import (
     squared_distances,
     with_background,
 )
+from finegrain.scores.pool.fit import PoolFit
 
 LINKED = 2500
 """So many of the batch, and as many examples, are clustered."""
@@ -66,7 +67,7 @@ class Scan:
 
         linked = _linked_rows(firsts, p_values)
         space, stored_linked = (
-            Space.of(features[linked], p_values[linked], known),
+            clustering_space(features[linked], p_values[linked], known),
             np.sort(_shuffled(stored_firsts)[:LINKED]),
         )
         batch = Side(space.points(features), linked, weights, *expectations(features))
@@ -140,6 +141,7 @@ LEVEL = 0.4
 """Proposals up to this p-value are made. That comes to at most half a false one in a batch."""
 _SURE, _UNUSUAL = 0.05, 0.25
 """One that is not sure must also hold pictures that are unusual, taken one by one."""
+_CONFIRMED, _STRAY = 0.09, 0.25
 _STAND_INS, _HALF_FOLDS_OUT = 6, 6
 _WEAK, _USUAL_EXCESS = 3.0, 2.0
 
@@ -169,9 +171,17 @@ class _FalsePockets(NamedTuple):
 
 
 def propose(
-    features: Tensor, objects: Rows, p_values: Floats, known: FitData, copy_limit: float | None
+    features: Tensor,
+    objects: Rows,
+    p_values: Floats,
+    known: FitData,
+    copy_limit: float | None,
+    walk: PoolFit | None = None,
 ) -> list[Proposal]:
-    """The clearest first. `copy_limit` is what told the batch's objects apart, if its groups are not known."""
+    """Find the proposals, the clearest first.
+
+    `copy_limit` is what told the batch's objects apart, if its groups are not known. `walk` has the batch as its pool.
+    """
     if len(np.unique(objects)) < FEWEST_OBJECTS:
         return []
     temperature = head_temperature(known)
@@ -179,9 +189,21 @@ def propose(
     scan = Scan.of(features, objects, p_values, known, discriminant_head(known, temperature))
     pockets = scan.grown(scan.joined(scan.pockets(false.evidence_at(LEVEL))))
     pockets.sort(key=lambda pocket: -pocket.evidence)
+    if pockets and walk and walk.is_usable:
+        pockets = _confirmed(pockets, np.sqrt(p_values * walk.p_values(features).numpy()), len(known.labels))
     pockets = [pocket for pocket in pockets if len(np.unique(objects[pocket.rows])) >= FEWEST_OBJECTS]
     found = (Proposal(pocket.rows, false.p_value(pocket.evidence)) for pocket in pockets)
     return [one for one in found if one.p_value <= _SURE or np.median(p_values[one.rows]) <= _UNUSUAL]
+
+
+def _confirmed(pockets: list[Pocket], joint: Floats, examples: int) -> list[Pocket]:
+    """Keep what the walk finds unusual too. A known class that is thinly labelled has pockets, but no scarce labels.
+
+    `joint` is the geometric mean of each picture's own p-value and the walk's.
+    """
+    slack = 1 / examples**0.5 / 4  # Few examples cannot give a small p-value.
+    confirmed = (pocket for pocket in pockets if np.median(joint[pocket.rows]) <= _CONFIRMED + slack)
+    return [pocket._replace(rows=pocket.rows[joint[pocket.rows] <= _STRAY + slack]) for pocket in confirmed]
 
 
 def _false_pockets(known: FitData, temperature: float, copy_limit: float | None) -> _FalsePockets:

@@ -1,17 +1,16 @@
 """The space in which a batch and the stored examples are clustered together."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from finegrain._util.devices import seeded
 from finegrain._util.tensors import in_chunks
 from finegrain.scores.base import unit_length
 from finegrain.scores.fit_data import FitData
 from finegrain.scores.gaussian import class_means, discriminant, projected, squared_distances, whitening
+from finegrain.scores.pool.space import principal_directions
+from finegrain.scores.pool.walk import Space
 
 _SAMPLE = 2500
 _UNUSUAL = 0.15
@@ -21,41 +20,31 @@ _PER_CLASS, _FEWEST, _MOST = 1.8, 24, 96
 """The directions that are kept. Beyond those in which classes differ, they only add noise."""
 
 
-@dataclass(frozen=True)
-class Space:
-    centre: Tensor
-    transform: Tensor
+def clustering_space(batch: Tensor, p_values: NDArray[np.float64], known: FitData) -> Space:
+    """Whitened by how the pictures of one class vary, and cut to the directions that then vary most.
 
-    def points(self, features: Tensor) -> Tensor:
-        """Of unit length."""
-        return in_chunks(lambda rows: unit_length((features[rows] - self.centre) @ self.transform), len(features))
+    Batch and examples count alike. Whitened on the examples alone, those would lie closer together than any
+    fresh pictures do, and every batch would look new.
+    """
+    step, examples = -(-len(batch) // _SAMPLE), known.outputs.features[known.folds.sample(_SAMPLE)]
+    some = torch.cat([batch[::step], examples]).float()
+    is_unusual = torch.tensor(np.append(p_values[::step], np.ones(len(examples))) < _UNUSUAL)
+    state = discriminant(known.moments, known.is_balanced, known.shrinkage)
+    nearest = in_chunks(
+        lambda rows: squared_distances(projected(some[rows], state), state["means"]).argmin(dim=1), len(some)
+    )
+    centre, scale = some.mean(dim=0), known.moments.scale(known.is_balanced).float()
+    reduction = scale.unsqueeze(1) * principal_directions((some - centre) * scale, _PRINCIPAL)
+    reduced, kept = (some - centre) @ reduction, min(_MOST, max(_FEWEST, round(_PER_CLASS * len(state["means"]))))
 
-    @staticmethod
-    def of(batch: Tensor, p_values: NDArray[np.float64], known: FitData) -> "Space":
-        """Whitened by how the pictures of one class vary, and cut to the directions that then vary most.
+    def transform(rows: Tensor, labels: Tensor) -> Tensor:
+        residuals = class_means(reduced[rows], labels[rows])[1].double()
+        whiten = whitening(residuals.T @ residuals / len(residuals), 0, _SHRINKAGE).float()
+        return whiten @ principal_directions(reduced @ whiten, kept)
 
-        Batch and examples count alike. Whitened on the examples alone, those would lie closer together than any
-        fresh pictures do, and every batch would look new.
-        """
-        step, examples = -(-len(batch) // _SAMPLE), known.outputs.features[known.folds.sample(_SAMPLE)]
-        some = torch.cat([batch[::step], examples]).float()
-        is_unusual = torch.tensor(np.append(p_values[::step], np.ones(len(examples))) < _UNUSUAL)
-        state = discriminant(known.moments, known.is_balanced, known.shrinkage)
-        nearest = in_chunks(
-            lambda rows: squared_distances(projected(some[rows], state), state["means"]).argmin(dim=1), len(some)
-        )
-        centre, scale = some.mean(dim=0), known.moments.scale(known.is_balanced).float()
-        reduction = scale.unsqueeze(1) * _principal((some - centre) * scale, _PRINCIPAL)
-        reduced, kept = (some - centre) @ reduction, min(_MOST, max(_FEWEST, round(_PER_CLASS * len(state["means"]))))
-
-        def transform(rows: Tensor, labels: Tensor) -> Tensor:
-            residuals = class_means(reduced[rows], labels[rows])[1].double()
-            whiten = whitening(residuals.T @ residuals / len(residuals), 0, _SHRINKAGE).float()
-            return whiten @ _principal(reduced @ whiten, kept)
-
-        # Counted under their nearest known class, new classes would be whitened away with its variation.
-        labels = _with_rough_classes(unit_length(reduced @ transform(~is_unusual, nearest)), nearest, is_unusual)
-        return Space(centre, reduction @ transform(torch.ones_like(is_unusual), labels))
+    # Counted under their nearest known class, new classes would be whitened away with its variation.
+    labels = _with_rough_classes(unit_length(reduced @ transform(~is_unusual, nearest)), nearest, is_unusual)
+    return Space(centre, reduction @ transform(torch.ones_like(is_unusual), labels))
 
 
 def _with_rough_classes(points: Tensor, nearest: Tensor, is_unusual: Tensor) -> Tensor:
@@ -67,11 +56,3 @@ def _with_rough_classes(points: Tensor, nearest: Tensor, is_unusual: Tensor) -> 
         is_new = homes >= len(means)
         seeds, labels = class_means(points[is_new], homes[is_new])[0], torch.where(is_new, -1 - homes, nearest)
     return labels
-
-
-def _principal(centred: Tensor, count: int) -> Tensor:
-    """The directions of most variance, as columns."""
-    if centred.shape[1] <= 3 * count:
-        return torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -count:]
-    with seeded(0):
-        return torch.svd_lowrank(centred, min(count + 32, len(centred)), niter=3)[2][:, :count]

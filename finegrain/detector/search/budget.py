@@ -11,12 +11,12 @@ from finegrain.models.backbones.readouts import blocks_of
 from finegrain.models.backbones.settings import VIEW_COUNTS, Views
 from finegrain.models.features import frozen_backbone
 from finegrain.models.settings import ModelSettings
-from finegrain.training.tune import Tuning
+from finegrain.training.tune import Tuning, gpu_batch_size
 
 _CPU_BUDGET, _MOST_FOR_TUNING, _BUDGET_PICTURES = 11_500, 10_000, 1500
 """All that follows the search may cost so much for so many pictures, and more for more: half an hour on slow cores."""
 _MOST_EPOCHS, _ENOUGH_EPOCHS = 30, 8
-_SEEN_PER_EPOCH = 0.7
+_SEEN_PER_EPOCH, _GPU_STEPS = 0.7, 350
 _TRIAL_COST, _COPY_COST = 0.7, 2.1
 """What the views of the tuned copy may cost for a picture: while it is judged, and in use."""
 
@@ -55,7 +55,7 @@ def _plan(
     passes = candidates.cost(choice.model) + (VIEW_COUNTS[trial_views] + VIEW_COUNTS[views]) * cost
     counted = min(pictures, _BUDGET_PICTURES)
     budget = min(_MOST_FOR_TUNING / counted, _CPU_BUDGET / counted - passes)
-    return Plan(model, member, _tuning(member, budget / cost, choice.symmetry, given), trial_views, views)
+    return Plan(model, member, _tuning(member, budget / cost, pictures, choice.symmetry, given), trial_views, views)
 
 
 def _most_views(views: Views, cost: float, limit: float) -> Views:
@@ -69,11 +69,12 @@ def _step_cost(member: Backbone, frozen_blocks: int) -> float:
     return 3 - 2 * frozen_blocks / max(1, len(blocks_of(member.net)))
 
 
-def _tuning(member: Backbone, passes: float, symmetry: Views, given: Mapping[str, Any]) -> Tuning:
+def _tuning(member: Backbone, passes: float, pictures: int, symmetry: Views, given: Mapping[str, Any]) -> Tuning:
     """A CPU has time for so many forward `passes` of each picture. It tunes fewer blocks to get enough epochs."""
     blocks = len(blocks_of(member.net))
     if member.device.type != "cpu" or "epochs" in given:
-        return Tuning(int(given.get("epochs", _MOST_EPOCHS)), 0, symmetry, given)
+        epochs = round(_GPU_STEPS * gpu_batch_size(pictures) / (_SEEN_PER_EPOCH * pictures))
+        return Tuning(int(given.get("epochs", max(3, min(_MOST_EPOCHS, epochs)))), 0, symmetry, given)
     for frozen in (0, blocks // 2, 2 * blocks // 3):
         if (epochs := int(passes / _SEEN_PER_EPOCH / _step_cost(member, frozen))) >= _ENOUGH_EPOCHS:
             break

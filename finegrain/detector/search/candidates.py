@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from finegrain._util.errors import InputError
 from finegrain._util.paths import shipped
 from finegrain._util.yaml import read_document
 from finegrain.data.decode import subject_box
@@ -77,9 +78,18 @@ class Candidates:
         readout = readout if readout in self.readouts else self.readouts[0]
         return [self.changed(model, depth=depth, readout=readout) for depth in self.depths]
 
-    @property
+    @cached_property
     def sizes(self) -> list[Any]:
-        return [self.base.image_size] if self.given.keys() & {"image_size", "resize"} else list(_SIZES)
+        is_fixed = self.given.keys() & {"image_size", "resize"} or not all(map(self._takes, _SIZES))
+        return [self.base.image_size] if is_fixed else list(_SIZES)
+
+    def _takes(self, size: int) -> bool:
+        """Some backbones, such as open_clip's towers from timm, take only the size that they were trained at."""
+        try:
+            self.cost(self.changed(self.base, image_size=size))
+        except InputError:
+            return False
+        return True
 
     @property
     def views(self) -> list[Views]:

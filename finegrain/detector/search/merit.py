@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import t
 
 from finegrain.data.lineage import Lineage
 from finegrain.scores.base import Score
@@ -41,8 +42,9 @@ class Result:
         return better.merit - self.merit <= np.fmin(noise, _WIDEST_TIE)
 
     def clearly_beats(self, other: "Result") -> bool:
-        """By over two standard errors of the difference, over classes."""
-        return self.merit - other.merit > 2 * (self.merits - other.merits).sem()
+        """Tell whether it would gain on other classes too: by Student's t over these, at the 2.5% level."""
+        gains = (self.merits - other.merits).dropna()
+        return len(gains) > 1 and gains.mean() > t.ppf(0.975, len(gains) - 1) * gains.sem()
 
     def is_clearly_worse(self, other: "Result") -> bool:
         """A candidate that is just as good fails to tie about one time in six."""

@@ -164,6 +164,9 @@ def choose_backbone(pictures: ImageSet, candidates: Candidates, score: Score, hi
     is_late = not leader.depth or leader.depth >= _LATE * candidates.blocks
     final = search.try_larger(leader, pictures) if is_late else search
     winner, searches = final.winner, [search] if final is search else [search, final]
+    # The best of thirty candidates leads by chance too, most of all on few classes.
+    if not winner.clearly_beats(usual := final.try_out("the default", candidates.base)):
+        winner = usual
     tried = [result.row(result is winner) for each in searches for result in each.results.values()]
     log.info("Of %d candidates, it takes %s", len(tried), winner.name)
     (search if search.has_tried(winner.candidate) else final).probes.keep(winner.candidate)

@@ -6,7 +6,7 @@ from typing import Any
 
 import timm
 from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -38,7 +38,7 @@ def from_repository(
     is_open_clip = "model_cfg" in description
     if pretrained:
         file_name = "open_clip_model.safetensors" if is_open_clip else "model.safetensors"
-        if (weights := _file(name, file_name)) is None:
+        if (weights := _file(name, file_name, is_needed=True)) is None:
             raise InputError(
                 f"the backbone '{name}' has no {file_name}, and finegrain loads no pickles. Save its weights under "
                 "that name in a folder beside its configuration, and write local-dir:FOLDER."
@@ -48,7 +48,7 @@ def from_repository(
     return net, {key: statistics[key] for key in ("mean", "std") if key in statistics}
 
 
-def _file(name: str, file_name: str) -> Path | None:
+def _file(name: str, file_name: str, is_needed: bool = False) -> Path | None:
     name = name.removeprefix("open_clip:")
     kind, _, place = name.partition(":") if name.startswith(PREFIXES) else ("hf-hub", "", name)
     if kind == "local-dir":
@@ -56,7 +56,12 @@ def _file(name: str, file_name: str) -> Path | None:
     repository, _, revision = place.partition("@")
     try:
         return Path(hf_hub_download(repository, file_name, revision=revision or None))
-    except EntryNotFoundError:
+    except EntryNotFoundError as error:
+        if is_needed and isinstance(error, LocalEntryNotFoundError):
+            raise InputError(
+                f"the backbone '{name}' cannot be downloaded, and its {file_name} is not in the cache. Check the "
+                "network, and that $HF_HUB_OFFLINE is not set."
+            ) from error
         return None
 
 

@@ -1,17 +1,20 @@
-// The batch as `discover` found it. These are plain scripts, since a browser loads no modules from a folder.
+// The batch as `discover` or `sort` found it. These are plain scripts, since a browser loads no modules from a folder.
 // Names and paths only ever become text nodes and attribute values.
 "use strict";
 
 const $ = (selector, root = document) => root.querySelector(selector);
 const data = JSON.parse($("#data").textContent);
 
-const UNGROUPED = "ungrouped", KNOWN = "known", IRRELEVANT = "irrelevant", DROPPED = "dropped";
+const UNGROUPED = "ungrouped", KNOWN = "known", UNKNOWN = "unknown", IRRELEVANT = "irrelevant", DROPPED = "dropped";
 const BINS = new Map([
-  [UNGROUPED, "Ungrouped, most unusual first"],
+  [UNGROUPED, data.classes.length ? "Ungrouped, most unusual first" : "Ungrouped"],
+  [UNKNOWN, "Unknown, of no class that has a name"],
   [IRRELEVANT, "Irrelevant"],
   [DROPPED, "Dropped"],
   [KNOWN, "Judged known, most unusual first"],
 ]);
+// Sections that are no group. A picture's `guess` is the position of a known class, or one of `GUESSED_BINS`.
+const SEARCH = "search", GUESS = "guess:", GUESSED_BINS = { "-1": UNKNOWN, "-2": IRRELEVANT };
 const proposals = new Map(data.proposals.map((proposal) => [proposal.id, proposal]));
 
 const pathOf = (names) => names.join(" / ");
@@ -24,8 +27,10 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
-function say(text) {
-  $("#message").textContent = text;
+function say(text, offersUndo = false) {
+  const undo = offersUndo ? [" ", element("button", { onclick: () => actions.undo() }, "Undo")] : [];
+  $("#message").replaceChildren(...(text ? [text, ...undo] : []));
+  $("#viewer .said").textContent = text;
 }
 
 /** The position of the known class that most of these pictures are nearest to. */

@@ -5,9 +5,10 @@ const KEYS = {
   arrowleft: "previous", arrowright: "next", arrowup: "previousGroup", arrowdown: "nextGroup",
   " ": "toggle", a: "selectGroup", escape: "selectNone", enter: "enter",
   v: "view", l: "like", x: "endSearch", m: "move", g: "merge", n: "new", k: "known", i: "irrelevant",
-  d: "drop", delete: "drop", u: "undo", r: "redo", o: "load", s: "download",
+  d: "drop", delete: "drop", u: "undo", r: "redo", o: "load", s: "download", c: "confirm", q: "unknown", t: "trueSize",
 };
-let anchor = null, visits = 0;
+const VIEW_KEYS = { 1: "groups", 2: "check", 3: "suggested", 4: "random" }, REPEATING = /^(previous|next|undo|redo)/;
+let anchor = null, visits = 0, lastClicked = null;
 
 function onKeyInName(event) {
   const next = event.target.nextElementSibling;
@@ -23,13 +24,26 @@ document.onkeydown = (event) => {
   if (altKey || $("dialog[open]")) return;
   if (target.matches("input") && !ctrlKey && !metaKey) return onKeyInName(event);
   if (target.matches("button") && [" ", "enter"].includes(key)) return;
+  if (VIEW_KEYS[key] && !ctrlKey && !metaKey && !target.matches("select")) return actions.showView(VIEW_KEYS[key]);
+  if (target.matches("select")) return;
   const name = (ctrlKey || metaKey ? shortcuts : KEYS)[key];
   if (!name) return;
   event.preventDefault();
-  actions[name]();
+  if (!event.repeat || REPEATING.test(name)) actions[name](false);
 };
 
-for (const button of document.querySelectorAll("#tools button")) button.onclick = () => actions[button.id]();
+// The second click of a double click would land on whatever has moved into that place.
+for (const button of document.querySelectorAll("#tools button")) {
+  button.onclick = ({ detail }) => {
+    if (button.dataset.view) actions.showView(button.dataset.view);
+    else if (detail < 2 || REPEATING.test(button.id)) actions[button.id](true);
+  };
+}
+$("#sample").append(new Option("All samples", ""), ...data.samples.map((name, number) => new Option(name, number)));
+$("#sample").onchange = ({ target }) => {
+  actions.showView(views.name(), target.value === "" ? null : Number(target.value));
+  target.blur();
+};
 $("#more-groups").onclick = sections.showMoreGroups;
 
 $("main").addEventListener("focusin", ({ target }) => {
@@ -42,9 +56,11 @@ $("main").oninput = ({ target }) => {
   sections.render();
 };
 
-$("main").onclick = ({ target, shiftKey }) => {
+$("main").onclick = ({ target, shiftKey, detail }) => {
+  if (detail > 1 && (target !== lastClicked || target.dataset.action)) return;
+  lastClicked = target;
   actions.follow(target);
-  if (target.dataset.action) return actions[target.dataset.action]();
+  if (target.dataset.action) return actions[target.dataset.action](true);
   if (!target.dataset.picture) return;
   const picture = Number(target.dataset.picture), pictures = sections.members().get(target.closest("section").dataset.group);
   const ends = [pictures.indexOf(anchor), pictures.indexOf(picture)].sort((first, second) => first - second);
@@ -53,7 +69,7 @@ $("main").onclick = ({ target, shiftKey }) => {
   anchor = picture;
 };
 
-$("main").ondblclick = ({ target }) => target.dataset.picture && actions.view();
+$("main").ondblclick = ({ target }) => target.dataset.picture && target === lastClicked && actions.view();
 
 $("#file").onchange = async ({ target }) => {
   const [file] = target.files;

@@ -8,6 +8,10 @@ const naming = (() => {
 
   function titleOf(id) {
     if (BINS.has(id)) return BINS.get(id);
+    if (id.startsWith(GUESS)) {
+      const guess = id.slice(GUESS.length);
+      return data.classes[guess] ? pathOf(data.classes[guess]) : { [UNKNOWN]: "Judged unknown", [IRRELEVANT]: "Judged irrelevant" }[GUESSED_BINS[guess]];
+    }
     if (!numbers.has(id)) numbers.set(id, numbers.size + 1);
     const leaf = work.namesOf(id).at(-1).trim();
     return `Group ${numbers.get(id)}${leaf ? `: ${leaf}` : ""}`;
@@ -26,9 +30,9 @@ const naming = (() => {
         const fix = "If this is that class, name it exactly so. Otherwise there will be two of that name.";
         return { text: `Warning: there is already a class ${pathOf(other)}. ${fix}`, isWarning: true };
       }
-      if (work.labelOf(id)) return { text: "This is a new class." };
+      if (work.labelOf(id)) return { text: data.classes.length ? "This is a new class. It holds look-alikes so far: find its other views with More like these, and under Label next." : "" };
       const missing = data.levels.filter((_, depth) => !names[depth]).join(", ");
-      return work.isBegun(id) ? { text: `It is left out of the table until it has a name for: ${missing}.`, isWarning: true } : { text: "" };
+      return work.isBegun(id) ? { text: `It gives no labels until it has a name for: ${missing}.`, isWarning: true } : { text: "" };
     };
   }
 

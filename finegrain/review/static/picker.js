@@ -18,9 +18,11 @@ function pick(question, entries, choose) {
   }
 
   input.oninput = () => {
-    fitting = entries.filter(([, text]) => loosely(text).includes(loosely(input.value))).slice(0, SHOWN);
+    const typed = loosely(input.value), isNumber = /^\d+$/.test(typed) && entries.some(([, text]) => /^Group \d/.test(text));
+    const isExact = ([, text]) => (isNumber ? text.match(/^Group (\d+)/)?.[1] : loosely(text.split(/ \/ |: /).at(-1))) === typed;
+    fitting = entries.filter(([, text]) => loosely(text).includes(typed)).sort((first, second) => isExact(second) - isExact(first)).slice(0, SHOWN);
     list.replaceChildren(...fitting.map((entry) => element("div", { role: "option", onclick: () => finish(entry) }, entry[1])));
-    mark(input.value ? 0 : -1);
+    mark(typed && (!isNumber || fitting.some(isExact)) ? 0 : -1);
   };
   dialog.onkeydown = (event) => {
     const action = {

@@ -4,6 +4,8 @@
 const sections = (() => {
   const PICTURES = 48, GROUPS = 30;
   const drawn = new Map(), shown = new Map(), selected = new Set();
+  const longest = data.pictures.map(({ size }) => size).sort((first, second) => first - second), usualLongest = longest[Math.floor(0.97 * longest.length)];
+  const note = element("p", { id: "about-view" }), empty = element("p");
   let members = new Map(), groupsShown = GROUPS;
 
   const button = (action, text) => {
@@ -21,7 +23,7 @@ const sections = (() => {
       input.dataset.depth = depth;
       return input;
     });
-    const buttons = { nameKnown: "A known class…", merge: "Merge into…", allIrrelevant: "All irrelevant", likeGroup: "More like these" };
+    const buttons = { nameKnown: "A named class…", merge: "Merge into…", allIrrelevant: "All irrelevant", likeGroup: "More like these" };
     return [...inputs, ...Object.entries(buttons).map(([action, text]) => button(action, text))];
   }
 
@@ -34,18 +36,20 @@ const sections = (() => {
       element("p", { className: "note" }, remarks),
       element("div", { className: "row" }, ...controls(id)),
       element("p", { className: "remark" }),
-      element("div", { className: "body" }, grid, ...(work.isGroup(id) && id !== SEARCH ? [element("aside")] : [])),
+      element("div", { className: "body" }, grid, element("aside")),
       button("showMore", ""),
     );
     section.dataset.group = id;
-    return { section, grid, images: new Map(), nearest: -1 };
+    return { section, grid, images: new Map(), nearest: null };
   }
 
   function newImage(picture) {
-    const { src, path, answer, nearest } = data.pictures[picture];
-    const title = `${path}\nJudged ${answer}\nNearest: ${pathOf(data.classes[nearest[0]])}`;
+    const { src, path, answer, nearest, size, sure } = data.pictures[picture];
+    const title = answer ? `${path}\nJudged ${answer}\nNearest: ${pathOf(data.classes[nearest[0]])}, ${Math.round(100 * sure)}%` : path;
     const image = element("img", { loading: "lazy", decoding: "async", src, alt: path, title, role: "option" });
     image.dataset.picture = picture;
+    image.style.setProperty("--size", Math.max(0.12, Math.min(1, size / usualLongest)));
+    sight.watch(image);
     return image;
   }
 
@@ -72,6 +76,7 @@ const sections = (() => {
     if (!drawn.has(id)) drawn.set(id, newSection(id));
     const view = drawn.get(id), { section, grid } = view, pictures = members.get(id);
     const some = pictures.slice(0, shown.get(id) ?? PICTURES), more = section.lastChild;
+    for (const [picture, image] of view.images) if (!some.includes(picture)) sight.forget(image);
     view.images = new Map(some.map((picture) => [picture, view.images.get(picture) ?? newImage(picture)]));
     some.forEach((picture, place) => (view.images.get(picture).tabIndex = place ? -1 : 0));
     arrange(grid, [...view.images.values()]);
@@ -80,14 +85,21 @@ const sections = (() => {
       section.className = "search";
       $("h2", section).textContent = search.target() ? `More like ${naming.titleOf(search.target())}` : "More like these";
       $("[data-action=accept]", section).hidden = !search.target();
+      const given = search.isOutside() ? data.like.pictures.slice(0, 6).map((src) => element("img", { src, alt: "Your example" })) : [];
+      $("aside", section).replaceChildren(...(given.length ? [element("p", { className: "note" }, "Your examples"), ...given] : []));
       return section;
     }
     $("h2", section).textContent = `${naming.titleOf(id)} (${pictures.length})`;
-    if (!work.isGroup(id)) return section;
-    drawNames(id, section, remarkOn(id));
-    const nearest = nearestClass(pictures);
+    if (work.isGroup(id)) {
+      const waiting = work.labelOf(id) ? new Set(pictures.filter((picture) => !work.choiceOf(picture))) : new Set(), remark = remarkOn(id);
+      const rest = ` ${waiting.size} of its pictures have no label yet, and a dashed edge. Look at them, and press C.`;
+      drawNames(id, section, { ...remark, text: remark.text + (waiting.size ? rest : "") });
+      for (const [picture, image] of view.images) image.classList.toggle("waiting", waiting.has(picture));
+    }
+    const guess = id.startsWith(GUESS) ? Number(id.slice(GUESS.length)) : -1;
+    const nearest = guess >= 0 ? guess : work.isGroup(id) && data.classes.length ? nearestClass(pictures) : null;
     if (view.nearest !== nearest) {
-      const name = element("p", { className: "note" }, "Nearest known class: ", element("b", {}, pathOf(data.classes[nearest])));
+      const name = element("p", { className: "note" }, guess < 0 ? "Nearest known class: " : "Known pictures of ", element("b", {}, pathOf(data.classes[nearest])));
       $("aside", section).replaceChildren(name, ...examplesOf(nearest));
       view.nearest = nearest;
     }
@@ -100,22 +112,30 @@ const sections = (() => {
         if (image.ariaSelected !== String(selected.has(picture))) image.setAttribute("aria-selected", selected.has(picture));
       }
     }
+    for (const picture of selected) if (![...drawn.values()].some(({ images }) => images.has(picture))) selected.delete(picture);
     $("#selected").textContent = `${selected.size} selected`;
   }
 
   function render() {
-    members = work.members();
-    const groups = [...members.keys()].filter(work.isGroup), remarkOn = naming.remarks(groups);
+    members = views.members();
+    const groups = [...members.keys()].filter((id) => !BINS.has(id)), remarkOn = naming.remarks(groups.filter(work.isGroup));
     groups.forEach(naming.titleOf);
-    const labelled = [...members].reduce((sum, [id, pictures]) => sum + (work.labelOf(id) ? pictures.length : 0), 0);
-    const ids = [...members.keys()].filter((id, place) => place < groupsShown || !work.isGroup(id) || shown.has(id));
+    const labelled = data.pictures.filter((_, picture) => work.choiceOf(picture) && work.labelOf(work.placeOf(picture))).length;
+    const ids = [...members.keys()].filter((id, place) => place < groupsShown || BINS.has(id) || shown.has(id));
     if (search.results().length) {
       members.set(SEARCH, search.results());
       ids.splice(ids.indexOf(search.target()) + 1, 0, SEARCH);
     }
-    for (const id of drawn.keys()) if (!ids.includes(id)) drawn.delete(id);
-    const empty = element("p", {}, "There is nothing to review: the batch has no picture that could be judged.");
-    arrange($("main"), ids.length ? ids.map((id) => draw(id, remarkOn)) : [empty]);
+    for (const [id, { images }] of drawn) {
+      if (ids.includes(id)) continue;
+      images.forEach(sight.forget);
+      drawn.delete(id);
+    }
+    empty.textContent = data.pictures.length ? "Nothing is left to check here." : "There is nothing to review: the batch has no picture that could be judged.";
+    note.textContent = views.note();
+    arrange($("main"), [note, ...(ids.length ? ids.map((id) => draw(id, remarkOn)) : [empty])]);
+    for (const tab of document.querySelectorAll("[data-view]")) tab.setAttribute("aria-selected", tab.dataset.view === views.name());
+    Object.assign($("#sample"), { hidden: views.name() === "groups" || data.samples.length < 2, value: views.sample() ?? "" });
     $("#more-groups").hidden = groups.every((id) => drawn.has(id));
     $("#status").textContent = `${labelled} labelled`;
     $("#undo").ariaDisabled = !work.canUndo();

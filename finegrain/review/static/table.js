@@ -17,17 +17,32 @@ const table = (() => {
     return `"${text.replaceAll('"', '""')}"`;
   }
 
+  /** What a person has made of a picture, beside what the detector said. */
+  function reviewOf(picture, names) {
+    const { guess } = data.pictures[picture], id = work.placeOf(picture);
+    if (names && guess === undefined) return "named";
+    if (names) return (names.length ? pathOf(names) === pathOf(data.classes[guess] ?? []) : GUESSED_BINS[guess] === IRRELEVANT) ? "confirmed" : "corrected";
+    if (work.isDecided(picture)) return id;
+    return work.isGroup(id) && work.isPlaced(picture) ? "grouped" : guess === undefined ? "unlabelled" : "predicted";
+  }
+
+  /** Every picture has a row. The levels are filled only where a person has seen and labelled it. */
   function write() {
     const folders = { page_folder: pageFolder(), ...(pageFolder() === data.folder ? {} : { first_folder: data.folder }) };
-    const rows = [["path", ...data.levels, "irrelevant", groupColumn, ...data.boxColumns, "picture", ...Object.keys(folders)]];
+    const about = ["picture", "review", "chosen_by", "predicted", "page_group"], draw = views.randomDraw();
+    const rows = [["path", ...data.levels, "irrelevant", groupColumn, ...data.boxColumns, ...about, ...Object.keys(folders)]];
+    let count = 0;
     for (const [id, pictures] of work.members()) {
-      const names = work.labelOf(id);
-      for (const { path, group, box, key } of names ? pictures.map((picture) => data.pictures[picture]) : []) {
-        const labels = [...data.levels.map((_, depth) => names[depth] ?? ""), names.length ? "" : "yes"];
-        rows.push([path, ...labels, group, ...data.boxColumns.map((_, place) => box[place] ?? ""), key, ...Object.values(folders)]);
+      for (const picture of pictures) {
+        const { path, group, box, key, answer } = data.pictures[picture], names = work.choiceOf(picture) ? work.labelOf(id) : null;
+        const labels = [...data.levels.map((_, depth) => names?.[depth] ?? ""), names?.length === 0 ? "yes" : ""];
+        const review = reviewOf(picture, names), choice = draw.has(picture) ? "random" : work.isDecided(picture) ? work.choiceOf(picture) : "";
+        const place = data.boxColumns.map((_, position) => box[position] ?? "");
+        rows.push([path, ...labels, group, ...place, key, review, choice, answer, review === "grouped" ? id : "", ...Object.values(folders)]);
+        count += Boolean(names);
       }
     }
-    return { count: rows.length - 1, text: `\ufeff${rows.map((row) => row.map(cell).join(",")).join("\n")}\n` };
+    return { count, drawn: draw.size, text: `\ufeff${rows.map((row) => row.map(cell).join(",")).join("\n")}\n` };
   }
 
   function parse(text, separator) {
@@ -71,16 +86,19 @@ const table = (() => {
     let loaded = 0, passed = 0;
     for (const cells of rows.slice(headerOf(rows) + 1)) {
       const row = Object.fromEntries(header.map((name, place) => [name, cells[place] ?? ""]));
-      const names = /^(yes|y|true|1|x)$/i.test(row.irrelevant ?? "") ? [] : data.levels.map((level) => row[loosely(level)]);
-      const pictures = names.length && !names.some(Boolean) ? [] : find(row), key = JSON.stringify(names);
-      if (pictures.length && !parts.has(key)) parts.set(key, { names, pictures: [] });
+      const names = data.levels.map((level) => row[loosely(level)]), choice = row.chosen_by === "random" ? "hand" : row.chosen_by || "hand";
+      const bin = /^(yes|y|true|1|x)$/i.test(row.irrelevant ?? "") ? IRRELEVANT : names.some(Boolean) ? undefined : [UNKNOWN, DROPPED].find((id) => id === row.review);
+      const isUnseen = !bin && !names.some(Boolean), key = JSON.stringify([names, bin, choice, row.page_group]);
+      if (isUnseen && row.review && !row.page_group) continue;
+      const pictures = isUnseen && !row.page_group ? [] : find(row);
+      if (pictures.length && !parts.has(key)) parts.set(key, { names, bin, choice, isUnseen, pictures: [] });
       parts.get(key)?.pictures.push(...pictures);
       if (pictures.length) loaded++;
       else passed++;
     }
     work.label([...parts.values()]);
     const others = passed ? ` ${counted(passed, "row")} had no label, or no single picture on this page.` : "";
-    return `Loaded the labels of ${counted(loaded, "picture")}.${others}`;
+    return `Loaded your work on ${counted(loaded, "picture")}.${others}`;
   }
 
   return { write, read };

@@ -3,16 +3,38 @@
 
 const work = (() => {
   const STORE = `finegrain-labels-${data.detector}`, UNDO_STEPS = 200;
-  // `names` has each group's names by its id, and `places` each picture's group or bin by its key.
-  let state = { names: {}, places: {} }, stored = null, isKept = true;
+  const LAST_STORE = "finegrain-last-labels";
+  // `names` has each group's names by its id, and `places` each picture's group or bin by its key. `seen` says how a
+  // picture that the user has looked at was chosen. Only such a one has the label of its place.
+  let state = { names: {}, places: {}, seen: {} }, stored = null, isKept = true;
   const past = [], future = [];
+
+  function parsed(text) {
+    const found = JSON.parse(text);
+    return { seen: Object.fromEntries(found.seen ? [] : Object.keys(found.places).map((key) => [key, "likeness"])), ...found };
+  }
+
+  /** Labels go into the next detector through `add`. Drops and unnamed groups have only this way to its page. */
+  function inherit() {
+    try {
+      const last = parsed(localStorage.getItem(localStorage.getItem(LAST_STORE)));
+      const isCarried = (id) => (isGroup(id) ? !last.names[id]?.every(Boolean) : [DROPPED, UNKNOWN].includes(id));
+      for (const [key, id] of Object.entries(last.places).filter(([key, id]) => keys.has(key) && isCarried(id))) {
+        state.places[key] = id;
+        if (!isGroup(id)) state.seen[key] = last.seen[key];
+        else if (last.names[id]?.length === data.levels.length) state.names[id] = last.names[id];
+      }
+    } catch {
+      // There is no earlier work.
+    }
+  }
 
   /** Takes in what another tab has stored. Returns whether there was any. */
   function refresh() {
     try {
       const text = localStorage.getItem(STORE);
       if (!isKept || text === null || text === stored) return false;
-      [state, stored] = [JSON.parse(text), text];
+      [state, stored] = [parsed(text), text];
       return true;
     } catch {
       isKept = false;
@@ -23,6 +45,7 @@ const work = (() => {
   function store() {
     try {
       localStorage.setItem(STORE, (stored = JSON.stringify(state)));
+      localStorage.setItem(LAST_STORE, STORE);
     } catch {
       isKept = false;
     }
@@ -53,15 +76,18 @@ const work = (() => {
 
   /** What another tab has changed since is left as it is. */
   function travel(from, to) {
-    if (!from.length) return;
+    if (!from.length) return false;
     refresh();
     const entries = from.pop().entries.toReversed().map(([part, key, before, after]) => [part, key, after, before]);
     for (const [part, key, now, wanted] of entries) if (isSame(state[part][key], now)) put(part, key, wanted);
     to.push({ run: null, entries });
     store();
+    return true;
   }
 
-  const isGroup = (id) => !BINS.has(id);
+  const keys = new Set(data.pictures.map(({ key }) => key));
+  const isGroup = (id) => !BINS.has(id) && id !== SEARCH && !id.startsWith(GUESS);
+  const choiceOf = (picture) => state.seen[data.pictures[picture].key];
   const placeOf = (picture) => state.places[data.pictures[picture].key] ?? data.pictures[picture].place;
   const namesOf = (id) => state.names[id] ?? data.levels.map((_, depth) => proposals.get(id)?.ancestor[depth] ?? "");
   const newId = () => `u${Date.now().toString(36)}${Math.random().toString(36).slice(2, 6)}`;
@@ -85,13 +111,34 @@ const work = (() => {
     return names?.every(Boolean) ? names : null;
   }
 
-  function place(set, pictures, id) {
-    for (const picture of pictures) set("places", data.pictures[picture].key, id);
+  function isDecided(picture) {
+    const id = placeOf(picture);
+    return Boolean(choiceOf(picture) && (labelOf(id) || id === UNKNOWN || id === DROPPED));
   }
 
-  /** A proposed group that is worked on keeps its pictures, whatever a later `discover` proposes. */
-  function pin(set, id) {
-    if (proposals.has(id)) place(set, members().get(id) ?? [], id);
+  function putAll(set, part, pictures, value) {
+    for (const picture of pictures) set(part, data.pictures[picture].key, value);
+  }
+
+  /** Proposed groups that are worked on keep their pictures, whatever a later `discover` proposes. */
+  function pin(set, ids) {
+    const wanted = new Set(ids.filter((id) => proposals.has(id)));
+    for (const picture of wanted.size ? data.pictures.keys() : []) {
+      if (wanted.has(placeOf(picture))) putAll(set, "places", [picture], placeOf(picture));
+    }
+  }
+
+  function place(set, pictures, id, seen = pictures, choice = views.choice()) {
+    pin(set, [id, ...pictures.map(placeOf)]);
+    putAll(set, "places", pictures, id);
+    putAll(set, "seen", seen, choice);
+  }
+
+  /** Naming a group labels those of its pictures that have been on the screen. */
+  function setNames(set, id, names) {
+    const own = [...data.pictures.keys()].filter((picture) => placeOf(picture) === id);
+    place(set, own, id, sight.seenOf(own).filter((picture) => !choiceOf(picture)));
+    set("names", id, names);
   }
 
   function withNames(set, names) {
@@ -101,28 +148,37 @@ const work = (() => {
     return id;
   }
 
-  refresh();
+  const isBegun = (id) => Boolean(state.names[id]?.some((name) => name.trim()));
+
+  if (!refresh()) inherit();
   return {
-    refresh, members, placeOf, namesOf, labelOf, isGroup,
+    refresh, members, placeOf, namesOf, labelOf, isGroup, isDecided, isBegun, choiceOf,
+    isPlaced: (picture) => data.pictures[picture].key in state.places,
+    isEmpty: () => !Object.keys(state.places).some((key) => keys.has(key)),
     isKept: () => isKept,
-    isBegun: (id) => Boolean(state.names[id]?.some((name) => name.trim())),
     canUndo: () => past.length > 0,
     canRedo: () => future.length > 0,
     undo: () => travel(past, future),
     redo: () => travel(future, past),
-    move: (pictures, id) => edit((set) => (pin(set, id), place(set, pictures, id))),
-    name(id, depth, text, run) {
-      edit((set) => (pin(set, id), set("names", id, namesOf(id).with(depth, text))), run);
+    move: (pictures, id) => edit((set) => place(set, pictures, id)),
+    confirm: (pictures) => edit((set) => putAll(set, "seen", pictures, views.choice())),
+    /** A group with no name takes that of the one which joins it. */
+    merge(from, pictures, to) {
+      edit((set) => {
+        const takesName = isGroup(to) && isBegun(from) && !labelOf(to) && (labelOf(from) || !isBegun(to));
+        if (takesName) setNames(set, to, namesOf(from));
+        place(set, pictures, to, sight.seenOf(pictures).filter((picture) => !choiceOf(picture)));
+      });
     },
-    nameAll: (id, names) => edit((set) => (pin(set, id), set("names", id, names))),
-    /** Each part has `pictures` and their `names`, or none if they are irrelevant. Returns the last one's group. */
+    name: (id, depth, text, run) => edit((set) => setNames(set, id, namesOf(id).with(depth, text)), run),
+    nameAll: (id, names) => edit((set) => setNames(set, id, names)),
+    /** Each part has `pictures`, and their `names` or a `bin`. Returns the last one's group. */
     label(parts) {
       let id = null;
       edit((set) => {
-        for (const { pictures, names } of parts) {
-          id = names.length ? withNames(set, names) : IRRELEVANT;
-          pin(set, id);
-          place(set, pictures, id);
+        for (const { pictures, names, bin, choice, isUnseen } of parts) {
+          id = bin ?? withNames(set, names);
+          place(set, pictures, id, isUnseen ? [] : pictures, choice);
         }
       });
       return id;

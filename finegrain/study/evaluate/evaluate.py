@@ -18,7 +18,7 @@ from finegrain._util.yaml import write_document
 from finegrain.detector.ancestors import DiscriminantAncestors
 from finegrain.detector.calibrate import fit_rule
 from finegrain.detector.thresholds import shortage
-from finegrain.models.outputs import Outputs
+from finegrain.models.outputs import MAX_WIDTH, Outputs
 from finegrain.scores.base import ModelScore, Score
 from finegrain.scores.class_names import catalogue_score
 from finegrain.study.evaluate.diagnostics import backwards_scores, doubtful_labels
@@ -125,6 +125,8 @@ def _write_scores(run: Run, request: Request, scorer: Scorer, origin: str, conte
             table[name] = values
             described[name] = wanted | {"used": fitted.score.dump("name", "tune")} | fitted.score.describe(fitted.state)
             described[name] |= _protocol(score)
+            if any("unlabelled" in part.reads for part in score.parts()):
+                described[name]["saw_unlabelled"] = True
         else:
             failed[name] = (
                 f"The score '{name}' is not finite on {(~np.isfinite(values)).sum()} images, and is left out."
@@ -168,7 +170,8 @@ def _write_verdicts(run: Run, request: Request, scorer: Scorer, origin: str) -> 
         about = {"novel": settings.novel.name, "foreign": settings.foreign.name, "accept": settings.accept}
         about |= {key: value for key, value in stored.items() if key != "origin"} | _protocol(settings.novel)
         run.update(detector=about)
-    if settings.uses_folds and not run.is_whole(DOUBTFUL):
+    has_features = 0 < scorer.saved.width <= MAX_WIDTH
+    if has_features and not run.is_whole(DOUBTFUL):
         write_csv(run.folder / DOUBTFUL, doubtful_labels(scorer))
         run.note_text(DOUBTFUL)
     return list(

@@ -1,7 +1,7 @@
 """A run's saved outputs, and the table of its predictions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from finegrain.models.network import Network, task_of
 from finegrain.models.outputs import Outputs
 from finegrain.models.settings import ModelSettings
 from finegrain.scores.base import ModelCapabilities, State
+from finegrain.scores.pool.fit import MOST_POOLED
 from finegrain.study.images import images_of, labels_of
 from finegrain.study.results.comparisons import labelled_rows
 from finegrain.study.splits.manifest import Split
@@ -36,6 +37,8 @@ class SavedOutputs:
     origin: str | None = None
     """The weights and the split that they come from. Format 1 does not say."""
     is_balanced: bool = False
+    unlabelled: Tensor | None = None
+    """The features of the split's unlabelled pictures."""
 
     @staticmethod
     def compute(network: Network, split: Split, settings: ModelSettings) -> "SavedOutputs":
@@ -45,23 +48,40 @@ class SavedOutputs:
         outputs = outputs if len(inputs) == len(positions) else outputs.rows(torch.tensor(positions))
         if not all(tensor.min().isfinite() and tensor.max().isfinite() for tensor in outputs.values()):
             raise SharedError("The model's outputs are not finite. Its training most likely diverged: lower train.lr.")
-        return SavedOutputs(outputs, head_of(network), is_balanced=isinstance(trunk_of(network), SideBySide))
+        saved = SavedOutputs(outputs, head_of(network), is_balanced=isinstance(trunk_of(network), SideBySide))
+        if split.unlabelled.empty or "features" not in outputs:
+            return saved
+        pool = images_of(
+            split.unlabelled.sample(min(len(split.unlabelled), MOST_POOLED), random_state=0), split.sources
+        )
+        return replace(saved, unlabelled=outputs_of(network, model_inputs(network, pool, settings)).features)
+
+    @property
+    def width(self) -> int:
+        return self.outputs.features.shape[1] if "features" in self.outputs else 0
 
     def capabilities(
         self, split: Split, parameters: Callable[[], dict[str, int]] | None, has_text: bool = False
     ) -> ModelCapabilities:
         """`parameters` gives their sizes, if the model is at hand."""
         features, runs_model = self.outputs.get("features"), bool(parameters) and not split.hierarchy.source.has_vectors
-        others = {"linear": self.head, "model": runs_model, "text": has_text}
+        others = {"linear": self.head, "model": runs_model, "text": has_text, "unlabelled": len(split.unlabelled)}
         others["nonnegative"] = features is not None and bool(features.min() >= 0)
         provides = frozenset({"logits", *self.outputs, *filter(others.get, others)})
-        width, images = 0 if features is None else features.shape[1], int((split.manifest.set == "train").sum())
+        images = int((split.manifest.set == "train").sum())
         return ModelCapabilities(
-            provides, width, images, split.is_multi_label, parameters or dict, split.classes, split.hierarchy.levels
+            provides,
+            self.width,
+            images,
+            split.is_multi_label,
+            parameters or dict,
+            split.classes,
+            split.hierarchy.levels,
         )
 
     def save(self, path: Path) -> None:
         tensors = prefixed("outputs", self.outputs) | prefixed("head", self.head) | prefixed("shifted", self.shifted)
+        tensors |= {} if self.unlabelled is None else {"unlabelled": self.unlabelled}
         save_tensors(path, tensors, {"shift": self.shift, "origin": self.origin, "is_balanced": self.is_balanced})
 
     @staticmethod
@@ -69,7 +89,9 @@ class SavedOutputs:
         tensors, info = load_tensors(path)
         info = info if info and "origin" in info else {"shift": info}
         outputs, head, shifted = (under(part, tensors) for part in ("outputs", "head", "shifted"))
-        return SavedOutputs(Outputs(outputs, head), head, Outputs(shifted, head), **info)
+        return SavedOutputs(
+            Outputs(outputs, head), head, Outputs(shifted, head), unlabelled=tensors.get("unlabelled"), **info
+        )
 
 
 def predictions(split: Split, rows: pd.DataFrame, outputs: Outputs) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -152,6 +152,7 @@ class Scorer:
             is_balanced=self.saved.is_balanced,
             text_tower=self._text_tower,
             shrinkage=self.model.settings.shrinkage if self.model else SHRINKAGE,
+            unlabelled=self.saved.unlabelled,
         )
 
     def _text_tower(self) -> TextTower | None:

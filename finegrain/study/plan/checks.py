@@ -31,6 +31,8 @@ from finegrain.training.trackers import missing_trackers
 def scores_of(recipe: Recipe, split: Split) -> list[Score]:
     """The recipe's own; or else those of its head and its method that suit the task."""
     names = dict.fromkeys([*recipe.model.head.default_scores, *recipe.method.default_scores])
+    if recipe.unlabelled and not recipe.method.outlier_ratio:
+        names = {"walk": None} | names
     defaults = [SCORES.parse(name) for name in names if SCORES[name].suits_multi_label or not split.is_multi_label]
     return recipe.scores or defaults or [SCORES.parse("knn")]
 

@@ -86,6 +86,11 @@ class Plan:
         training_chooses = (train.checkpoint == "best" and train.epochs > 1) or self.recipe.method.fits_on_val
         return training_chooses or self.recipe.model.head.fits_on_val or bool(self.init and self.init.chooses_on_val)
 
+    @property
+    def saw_unlabelled(self) -> bool:
+        """Whether it, or its init, was trained on the split's unlabelled pictures."""
+        return bool((self.pool and self.recipe.unlabelled) or (self.init and self.init.saw_unlabelled))
+
     @cached_property
     def roles(self) -> tuple[pd.Series, pd.Series]:
         """The validation rows that choose, and those that calibrate the detector."""
@@ -131,7 +136,7 @@ class Plan:
         init = self.init and {
             k: v
             for k, v in self.init.resolved().items()
-            if k in ("name", "model", "method", "outliers", "train", "init")
+            if k in ("name", "model", "method", "outliers", "unlabelled", "train", "init")
         }
         head = {"version": data["version"], "name": data["name"], "hierarchy": "split/hierarchy.yaml"}
         return head | data | {"init": init}

@@ -110,6 +110,13 @@ class _Planner:
         return outliers and self._once(outliers.dump(), lambda: read_outliers(outliers, file.document, self.download))
 
     def _pool(self, file: RecipeFile, split: Split, found: Survey) -> Pool | None:
+        if file.recipe.unlabelled and split.unlabelled.empty:
+            self.faults.add(
+                f"{file.document.at('unlabelled')}: the hierarchy sets no pictures aside. Add a line such as "
+                "`unlabelled_fraction: 0.5` to it."
+            )
+        elif file.recipe.unlabelled and file.recipe.method.outlier_ratio:
+            return Pool(split.hierarchy.source, split.unlabelled, {}, [], "unlabelled")
         if split.hierarchy.source.has_vectors or not (read := self._outliers(file)):
             return None
         return self._once(

@@ -46,6 +46,8 @@ class Recipe(ScoreList):
     model: ModelSettings = ModelSettings()
     method: AnyMethod = METHODS.parse("baseline")
     outliers: Outliers | None = None
+    unlabelled: bool = False
+    """Whether it uses the hierarchy's unlabelled pool: as a method's outliers, or else through the score `walk`."""
     train: TrainSettings = TrainSettings()
     detector: DetectorSettings = DetectorSettings()
     shift: Annotated[Shift | None, BeforeValidator(lambda value: None if str(value).lower() == "false" else value)] = (

@@ -196,11 +196,11 @@ def _resolve(
         document = Document({"model": model_defaults}, {}).overlaid(document)
 
     recipe = validate(Recipe, document, faults)
-    outliers = recipe.outliers if recipe.method.outlier_ratio else None
+    outliers = recipe.outliers if recipe.method.outlier_ratio and not recipe.unlabelled else None
     if outliers:
         folder = data_folder(data, document.place("outliers", "root").file)
         outliers = outliers.model_copy(update={"source": outliers.source.found_in(folder, bool(data))})
-    elif recipe.method.outlier_ratio and not document.data.get("outliers"):
+    elif recipe.method.outlier_ratio and not recipe.unlabelled and not document.data.get("outliers"):
         faults.add(
             f"{document.at('method')}: {recipe.method.name} trains on outliers, and the recipe names none. "
             "Add a line such as `outliers: {kind: folder, root: my-outliers}`."

@@ -1,70 +1,22 @@
-"""What all figures share: the style, each method's look, and saving."""
+"""What a report's figures share: panels, each method's look, and saving."""
 
-import re
-import textwrap
-import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import matplotlib
-import matplotlib.style
 import numpy as np
 import pandas as pd
-from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from finegrain._util.plotting import COLOURS, COLUMN, FORMATS, GREY, NARROW, PAGE, chosen_width, is_narrow, wrapped
 from finegrain._util.tables import write_csv
 from finegrain.study.report.study import Entry
 
-COLUMN, PAGE = 3.5, 7.0
-"""A paper's widths, in inches."""
-_NARROW = 5.5
-GREY = "#6b6b6b"
 OVERLAID = 6
-_WIDTH: ContextVar[float | None] = ContextVar("width", default=None)
-# Okabe and Ito's palette, then some of Paul Tol's: both are safe for colour-blind readers.
-COLOURS = (
-    "#000000",
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#d55e00",
-    "#cc79a7",
-    "#56b4e9",
-    "#882255",
-    "#999933",
-    "#332288",
-    "#888888",
-)
-_FORMATS: dict[str, dict[str, Any]] = {
-    "png": {"dpi": 200},
-    "svg": {"metadata": {"Date": None}},
-    "pdf": {"metadata": {"CreationDate": None}},
-}
 _MARKERS = "os^DvPX<>*hp"
-_FALLBACK_FONTS = ("Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS")
-_STYLE = {
-    "font.size": 8,
-    "axes.titlesize": 8,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "grid.color": "#e6e6e6",
-    "grid.linewidth": 0.6,
-    "legend.fontsize": 7,
-    "legend.frameon": False,
-    "lines.linewidth": 1.1,
-    "lines.markersize": 3.5,
-    "pdf.fonttype": 42,
-    "svg.hashsalt": "finegrain",
-    "text.parse_math": False,  # A class named $x$ is no formula.
-}
 
 
 @dataclass(frozen=True)
@@ -76,27 +28,9 @@ class Chart:
 
     def save(self, folder: Path, prefix: str) -> None:
         write_csv(folder / f"{prefix}{self.name}.csv", self.data)
-        for suffix, options in _FORMATS.items():
+        for suffix, options in FORMATS.items():
             self.figure.savefig(folder / f"{prefix}{self.name}.{suffix}", **options)
             self.figure.set_layout_engine(None)  # Laid out once is enough.
-
-
-@contextmanager
-def paper_style(width: float | None) -> Iterator[None]:
-    """`width` is that of every figure, if the user has chosen one."""
-    installed = font_manager.get_font_names()
-    fonts = {"font.family": ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)]}
-    with matplotlib.style.context(["default", _STYLE | fonts]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        token = _WIDTH.set(width)
-        try:
-            yield
-        finally:
-            _WIDTH.reset(token)
-
-
-def is_narrow() -> bool:
-    return (_WIDTH.get() or PAGE) < _NARROW
 
 
 def is_crowded(entries: Sequence[Entry]) -> bool:
@@ -116,7 +50,7 @@ def panels(
     count: int, height: float, across: int = 3, width: float | None = None, narrow: int = 1, **shared: Any
 ) -> tuple[Figure, list[Axes]]:
     """`height` is that of one row of panels. In one column of a paper, `narrow` of them fit across."""
-    across, width = min(across, narrow) if is_narrow() else across, _WIDTH.get() or width
+    across, width = min(across, narrow) if is_narrow() else across, chosen_width() or width
     rows = -(-count // across)
     columns = -(-count // rows)
     figure = Figure((width or (COLUMN if count == 1 else PAGE), rows * height), layout="constrained")
@@ -138,7 +72,7 @@ def legend(figure: Figure, entries: Sequence[Entry], with_score: bool = True) ->
 
 def key(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
     """Below the panels, where it covers no data. The figure grows to hold it."""
-    labels = [wrapped(label, 50 if figure.get_figwidth() < _NARROW else 56) for label in labels]
+    labels = [wrapped(label, 50 if figure.get_figwidth() < NARROW else 56) for label in labels]
     longest = max(len(line) for label in labels for line in label.split("\n"))
     columns = max(1, min(len(labels), int(figure.get_figwidth() / (0.45 + 0.053 * longest))))
     lines = -(-len(labels) // columns) + sum(label.count("\n") for label in labels)
@@ -165,7 +99,7 @@ def dodge(position: int, count: int, room: float = 0.6) -> float:
 def name_rows(axes: Axes, names: Sequence[str], limit: int = 44) -> None:
     """A long name takes several lines, and the figure grows to hold them."""
     figure: Any = axes.figure
-    is_small = figure.get_figwidth() < _NARROW
+    is_small = figure.get_figwidth() < NARROW
     labels = [wrapped(name, 30 if is_small else limit) for name in names]
     axes.set_yticks(range(len(names)), labels, size=8 - is_small, linespacing=0.95)
     if (lines := max((label.count("\n") + 1 for label in labels), default=1)) > 1:
@@ -186,20 +120,6 @@ def chance(axes: Axes, value: float, upright: bool = False) -> None:
     (axes.axhline if upright else axes.axvline)(value, color=GREY, linestyle=":", linewidth=0.9, zorder=1)
 
 
-def short(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit // 2 - 1]}…{text[-limit // 2 :]}"
-
-
-class _NameWrapper(textwrap.TextWrapper):
-    """A line may end after an underscore too, as many names of classes and scores hold no space."""
-
-    wordsep_re = re.compile(r"(\s+|(?<=[_-]))")
-
-
-def wrapped(text: str, width: int) -> str:
-    return _NameWrapper(width).fill(short(text, max(120, 4 * width)))
-
-
 def level_look(place: int) -> dict[str, Any]:
     """For a figure in which each mark is a held-out set, and not a method."""
     return {"color": COLOURS[1 + place % (len(COLOURS) - 1)], "marker": _MARKERS[place % len(_MARKERS)]}
@@ -214,7 +134,7 @@ def one_panel_each(titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
     across = 3 if len(titles) > 4 else 2
     if not is_narrow() and len(titles) != 2:
         across = 5 if len(titles) > 8 else 4
-    side = 2.7 if len(titles) == 1 else min(2.7, (_WIDTH.get() or PAGE) / across)
+    side = 2.7 if len(titles) == 1 else min(2.7, (chosen_width() or PAGE) / across)
     titles = [wrapped(title, int(15 * side)) for title in titles]
     height = side + 0.05 + 0.11 * max(title.count("\n") + 1 for title in titles)
     figure, found = panels(len(titles), height, across, narrow=across, sharex=True, sharey=True)

@@ -1,7 +1,7 @@
 """What a reader must know before quoting a study's numbers."""
 
 from finegrain._util.errors import listed
-from finegrain.study.report.study import Study
+from finegrain.study.report.study import UNLABELLED_MARK, Study
 
 
 def caveats(study: Study) -> list[str]:
@@ -14,6 +14,11 @@ def caveats(study: Study) -> list[str]:
         notes.append(
             "This is another protocol: these scores were given a catalogue that names the held-out classes. Never rank "
             "them against results without one."
+        )
+    if any(entry.name.endswith(UNLABELLED_MARK) for entry in entries):
+        notes.append(
+            f"‡ has seen {len(split.unlabelled):,} unlabelled pictures, those of the held-out classes among them: in "
+            "training, or through the score walk. None of them is tested. The other methods had no such help."
         )
     if len(study.tried):
         notes.append("Each draw chose a method's settings from its grid, on the tuning hold-outs alone.")

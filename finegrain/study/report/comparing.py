@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from finegrain._util.plotting import COLUMN, GREY, PAGE, is_narrow, wrapped
 from finegrain.study.report import canvas
 from finegrain.study.report.canvas import Chart
 from finegrain.study.report.numbers import ACCURACY, headline_rows
@@ -23,14 +24,14 @@ def overview(study: Study) -> Iterator[Chart]:
     data = headline_rows(study, [(pair, "auroc" if pair[1] else "accuracy") for pair in pairs])
     if len(study.entries) < 2 or data.empty:
         return
-    figure, panels = canvas.panels(len(pairs), 0.7 + 0.19 * len(study.entries), width=canvas.PAGE, sharey=True)
+    figure, panels = canvas.panels(len(pairs), 0.7 + 0.19 * len(study.entries), width=PAGE, sharey=True)
     for axes, pair in zip(panels, pairs, strict=True):
         rows = data[(data.known == pair[0]) & (data.unknown == pair[1])]
         for place, entry in enumerate(study.entries):
             drawn = rows[rows.method == entry.name]
             canvas.dots(axes, entry, [place] * len(drawn), drawn)
         for value in rows.value[rows.method == study.baseline.name]:
-            axes.axvline(value, color=canvas.GREY, linestyle="--", linewidth=0.7, zorder=1)
+            axes.axvline(value, color=GREY, linestyle="--", linewidth=0.7, zorder=1)
         canvas.name_rows(axes, [entry.label for entry in study.entries])
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         axes.set_title(_title(study, pair, 24))
@@ -39,7 +40,7 @@ def overview(study: Study) -> Iterator[Chart]:
 
 
 def _title(study: Study, pair: Pair, width: int) -> str:
-    return canvas.wrapped(("AUROC: " if pair[0] == "test" and pair[1] else "") + study.title(pair), width)
+    return wrapped(("AUROC: " if pair[0] == "test" and pair[1] else "") + study.title(pair), width)
 
 
 def by_level(study: Study) -> Iterator[Chart]:
@@ -68,18 +69,18 @@ def _levels_in_rows(study: Study, data: pd.DataFrame, names: list[str], title: s
     canvas.name_rows(axes, [entry.label for entry in study.entries])
     canvas.rule_rows(axes, len(study.entries))
     canvas.chance(axes, chance)
-    axes.set_xlabel(canvas.wrapped(title, 24))
+    axes.set_xlabel(wrapped(title, 24))
     canvas.level_key(figure, names)
     return figure
 
 
 def _levels_in_columns(study: Study, data: pd.DataFrame, names: list[str], title: str, chance: float) -> Figure:
-    figure, (axes,) = canvas.panels(1, 2.6, width=canvas.COLUMN if len(names) <= 4 else canvas.PAGE)
+    figure, (axes,) = canvas.panels(1, 2.6, width=COLUMN if len(names) <= 4 else PAGE)
     places = np.arange(len(names))
     for position, entry in enumerate(study.entries):
         shift = canvas.dodge(position, len(study.entries), 0.45)
         canvas.dots(axes, entry, places + shift, data[data.method == entry.name], upright=True, linestyle="-")
-    axes.set_xticks(places, [canvas.wrapped(name, 13) for name in names])
+    axes.set_xticks(places, [wrapped(name, 13) for name in names])
     axes.set(ylabel=title, xlim=(-0.45, len(places) - 0.55), ylim=(max(0, min(chance, data.low.min()) - 0.04), 1.01))
     axes.grid(axis="y")
     canvas.chance(axes, chance, upright=True)
@@ -102,9 +103,7 @@ def stauroc(study: Study) -> Iterator[Chart]:
             )
         canvas.name_rows(axes, [entry.label for entry in study.entries])
         canvas.chance(axes, _METRICS[metric][1])
-        axes.set_xlabel(
-            canvas.wrapped(study.title(pair) if metric == "auroc" else f"ST-FPR95 ({pair[1]} accepted)", 40)
-        )
+        axes.set_xlabel(wrapped(study.title(pair) if metric == "auroc" else f"ST-FPR95 ({pair[1]} accepted)", 40))
     yield Chart("stauroc", f"How well held-out images are told from true OOD. {_BARS}", figure, data)
 
 
@@ -118,7 +117,7 @@ def differences(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
     ]
     if not wanted:
         return
-    figure, panels = canvas.panels(len(wanted), 0.9 + 0.2 * len(entries), width=canvas.PAGE, sharey=True)
+    figure, panels = canvas.panels(len(wanted), 0.9 + 0.2 * len(entries), width=PAGE, sharey=True)
     for axes, pair in zip(panels, wanted, strict=True):
         for place, entry in enumerate(entries):
             drawn = data[(data.method == entry.name) & (data.known == pair[0]) & (data.unknown == pair[1])]
@@ -129,7 +128,7 @@ def differences(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
         canvas.chance(axes, 0)
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.set_title(_title(study, pair, 26))
-    figure.supxlabel(canvas.wrapped(f"Gain over {' or '.join(data.against.unique())}", 56), fontsize=8)
+    figure.supxlabel(wrapped(f"Gain over {' or '.join(data.against.unique())}", 56), fontsize=8)
     yield Chart(
         "differences",
         "Paired differences, with 95% intervals. A filled mark survives Holm's correction; a hollow one may be noise.",
@@ -167,9 +166,9 @@ def scores(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
 def _score_grid(data: pd.DataFrame, methods: list[str], scores: list[str]) -> Figure:
     """Scores that do not fit across go on in another panel, which has only the methods that use them."""
     grid = data.pivot_table("value", "method", "score").reindex(index=methods, columns=scores)
-    across = 10 if canvas.is_narrow() or len(scores) <= 10 else 26
+    across = 10 if is_narrow() or len(scores) <= 10 else 26
     parts = [grid.iloc[:, start : start + across].dropna(how="all") for start in range(0, len(scores), across)]
-    heights, width = [len(part) for part in parts], canvas.COLUMN if across == 10 else canvas.PAGE
+    heights, width = [len(part) for part in parts], COLUMN if across == 10 else PAGE
     figure, panels = canvas.panels(len(parts), 1 + 0.15 * sum(heights) / len(parts), 1, width, height_ratios=heights)
     for axes, part in zip(panels, parts, strict=True):
         axes.pcolormesh(
@@ -179,7 +178,7 @@ def _score_grid(data: pd.DataFrame, methods: list[str], scores: list[str]) -> Fi
             text = "" if np.isnan(value) else f"{100 * value:.0f}"
             axes.text(column, row, text, ha="center", va="center", size=6.5, color="white" if value < 0.78 else "black")
         canvas.name_rows(axes, list(part.index))
-        axes.set_xticks(range(part.shape[1]), [canvas.wrapped(name, 24) for name in part], rotation=90, size=7)
+        axes.set_xticks(range(part.shape[1]), [wrapped(name, 24) for name in part], rotation=90, size=7)
         axes.set_xlim(-0.5, min(across, len(scores)) - 0.5)
         axes.grid(False)
     return figure
@@ -201,8 +200,7 @@ def _difficulty(study: Study, data: pd.DataFrame, entries: Sequence[Entry], endi
             rows = np.array([places.get(leaf, -1) for leaf in zip(drawn.held_out, drawn.level, strict=True)])
             canvas.dots(axes, entry, rows[rows >= 0] + canvas.dodge(position, len(entries), 0.75), drawn[rows >= 0])
         names = [
-            f"{row.held_out} (L{row.level})"
-            + (f" → {row.taken_for}" if row.taken_for and not canvas.is_narrow() else "")
+            f"{row.held_out} (L{row.level})" + (f" → {row.taken_for}" if row.taken_for and not is_narrow() else "")
             for row in hardest.itertuples()
         ]
         canvas.name_rows(axes, names, 52)
@@ -242,6 +240,6 @@ def cost(study: Study) -> Iterator[Chart]:
         axes.locator_params(axis="x", nbins=3)
         axes.grid(axis="y")
         canvas.chance(axes, 0.5, upright=True)
-    panels[0].set_ylabel(canvas.wrapped(f"AUROC: {study.title(study.main)}", 30))
+    panels[0].set_ylabel(wrapped(f"AUROC: {study.title(study.main)}", 30))
     canvas.legend(figure, entries)
     yield Chart("cost", f"Detection against the cost of one prediction. {_BARS}", figure, data)

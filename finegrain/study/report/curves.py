@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from finegrain._util.plotting import GREY, is_narrow, wrapped
 from finegrain.measures.classification import reliability
 from finegrain.measures.detection import roc_curve
 from finegrain.measures.intervals import Floats, wilson
@@ -51,10 +52,10 @@ def roc(study: Study) -> Iterator[Chart]:
                 axes.plot(
                     *curves[entry.name, unknown], markevery=(0.04 * (entry.number % 6), 0.25), **canvas.look(entry)
                 )
-                axes.set_title(canvas.wrapped(study.in_words(unknown), 32))
+                axes.set_title(wrapped(study.in_words(unknown), 32))
             canvas.legend(figure, study.entries)
         for axes in panels:
-            axes.plot([0, 1], [0, 1], color=canvas.GREY, linestyle=":")
+            axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
         canvas.name_axes(figure, panels, *labels)
         columns = "unknown_accepted", "known_accepted"
         data = pd.concat(
@@ -102,13 +103,13 @@ def _distributions(study: Study, entries: Sequence[Entry], ending: str, cut: str
                 pd.DataFrame({"method": entry.name, "set": name, "low": edges[:-1], "high": edges[1:], "share": share})
             )
         axes.axvline(
-            np.quantile(values["test"], 0.95, method="inverted_cdf"), color=canvas.GREY, linestyle="--", linewidth=0.9
+            np.quantile(values["test"], 0.95, method="inverted_cdf"), color=GREY, linestyle="--", linewidth=0.9
         )
         canvas.name_rows(axes, [study.in_words(name) for name in names])
-        axes.xaxis.set_major_locator(MaxNLocator(2 if canvas.is_narrow() else 4))
+        axes.xaxis.set_major_locator(MaxNLocator(2 if is_narrow() else 4))
         axes.set(
-            title=canvas.wrapped(entry.name, 15 if canvas.is_narrow() else 26),
-            xlabel=canvas.wrapped(study.settings.shown(repeat.headline), 16 if canvas.is_narrow() else 28),
+            title=wrapped(entry.name, 15 if is_narrow() else 26),
+            xlabel=wrapped(study.settings.shown(repeat.headline), 16 if is_narrow() else 28),
         )
     caption = (
         "Score distributions in each method's first run, each scaled to its peak. The dashed line accepts 95% of "
@@ -164,7 +165,7 @@ def calibration(study: Study) -> Iterator[Chart]:
         bins = reliability(test.confidence.to_numpy(), test.correct.to_numpy()).rename(columns={"accuracy": "value"})
         bins[["low", "high"]] = [wilson(rate, count) for rate, count in zip(bins.value, bins.images, strict=True)]
         canvas.dots(axes, entry, bins.confidence, bins, upright=True)
-        axes.plot([0, 1], [0, 1], color=canvas.GREY, linestyle=":")
+        axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
         parts.append(bins.assign(method=entry.name))
     figure.supxlabel("Confidence", fontsize=8)
     figure.supylabel("Accuracy", fontsize=8)

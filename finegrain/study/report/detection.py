@@ -7,20 +7,24 @@ import numpy as np
 import pandas as pd
 
 from finegrain._util.errors import counted
+from finegrain._util.plotting import GREY
 from finegrain._util.tables import unguarded
+from finegrain._util.yaml import read_document
 from finegrain.data.lineage import VERDICTS
+from finegrain.measures.classification import LEAST_DOUBT
 from finegrain.measures.intervals import Floats
 from finegrain.study.report import canvas
 from finegrain.study.report.canvas import Chart
 from finegrain.study.report.formats import Table
 from finegrain.study.report.study import Entry, Measured, Study
 from finegrain.study.report.tables import mean_by_set, shown_by_set
-from finegrain.study.results.run import DOUBTFUL, Run
+from finegrain.study.results.run import DOUBTFUL, RECIPE, Run
 from finegrain.study.results.verdicts import balanced_table, verdict_table
 
 _METRICS = {
     "accepted": "Accepted",
     "caught": "Caught",
+    "auroc": "AUROC",
     "named": "Ancestor rightly named",
     "precision": "Precision of names",
 }
@@ -48,13 +52,15 @@ def _with_scores(study: Study, shown: pd.DataFrame) -> pd.DataFrame:
 
 
 def caught(study: Study, rows: pd.DataFrame) -> Table:
-    cells = [f"{row.value:.1%} [{row.low:.1%}, {row.high:.1%}]" for row in rows.itertuples()]
+    forms = [".3f" if metric == "auroc" else ".1%" for metric in rows.metric]
+    cells = [f"{r.value:{f}} [{r.low:{f}}, {r.high:{f}}]" for r, f in zip(rows.itertuples(), forms, strict=True)]
     lines: dict[tuple[str, str], dict[str, str]] = {}
     scores = _detector_scores(study)
     for row, cell in zip(rows.itertuples(), cells, strict=True):
         names = {"Method": row.method, "Score": scores[row.method], "Images": study.in_words(row.set)}
         lines.setdefault((row.method, row.set), names)[_METRICS[row.metric]] = cell
     note = (
+        "These figures are by the detector's score, which may not be the one that the comparison shows. "
         "Caught means called novel or foreign. A right name counts among the caught images that have a known ancestor. "
         "Precision is over all names given, in the runs that gave any; at L1 every name is wrong. "
         "Brackets are 95% intervals."
@@ -74,8 +80,8 @@ def _unnamed(study: Study) -> Iterator[str]:
         for depth, level in enumerate(study.split.hierarchy.levels[:-1], start=1):
             if silent := [detector for detector in detectors if depth not in detector.get("named_depths", [depth])]:
                 yield (
-                    f"{entry.name} names no {level} in {len(silent)} of {counted(len(detectors), 'run')}, as it cannot reach a "
-                    f"precision of {silent[0]['precision']:.0%} there."
+                    f"{entry.name} names no {level} in {len(silent)} of {counted(len(detectors), 'run')}, as it "
+                    f"cannot reach a precision of {silent[0]['precision']:.0%} there."
                 )
 
 
@@ -96,7 +102,7 @@ def thresholds(study: Study, rows: pd.DataFrame) -> Iterator[Chart]:
         axes.plot(
             *point.values(), markersize=5, markeredgecolor="white", markeredgewidth=0.5, **canvas.level_look(place)
         )
-        axes.plot([0.5, 1], [0.5, 0], color=canvas.GREY, linestyle=":")
+        axes.plot([0.5, 1], [0.5, 0], color=GREY, linestyle=":")
         axes.set_xticks([0.5, 0.75, 0.95], [".5", ".75", ".95"])
         axes.set(xlim=(0.5, 1.02), ylim=(-0.02, 1.02))
         for kind, line in (("curve", {"known_accepted": _ACCEPTED, "unknown_caught": curve}), ("detector", point)):
@@ -153,21 +159,47 @@ def balanced(study: Study) -> Table:
 
 
 def run_with_doubts(study: Study) -> Run | None:
-    return next((run for run in study.runs if run.is_whole(DOUBTFUL) and not study.has_catalogue), None)
+    """A run whose backbone has not learnt the labels is the better judge of them."""
+    runs = [run for run in study.runs if run.is_whole(DOUBTFUL) and not study.has_catalogue]
+    return min(runs, key=_is_tuned, default=None)
+
+
+def _is_tuned(run: Run) -> bool:
+    recipe = read_document(run.folder / RECIPE).data if (run.folder / RECIPE).is_file() else {}
+    return recipe.get("model", {}).get("freeze") != "all" or bool(recipe.get("init"))
 
 
 def doubtful_labels(run: Run) -> pd.DataFrame:
     return pd.read_csv(run.folder / DOUBTFUL, dtype=str, na_filter=False).map(unguarded)
 
 
+def most_doubtful(run: Run) -> pd.DataFrame:
+    labels = doubtful_labels(run)
+    return labels[labels.doubt.astype(float) > LEAST_DOUBT][:DOUBTFUL_SHOWN]
+
+
+def about_doubts(study: Study) -> str:
+    """Say where the list of doubtful labels comes from, or why it is empty."""
+    if not (run := run_with_doubts(study)):
+        return (
+            "No labels were checked. That needs a run with features and one class for each image. For a run of an "
+            "earlier version, run finegrain evaluate on it with a new score."
+        )
+    found = "A label is listed if" if len(most_doubtful(run)) else "No label stands out. One would be listed if"
+    note = (
+        f"{found} a fit without its image finds another class over 7 times as likely, in {run.folder.resolve().name}."
+    )
+    if _is_tuned(run):
+        note += " That network has learnt the labels, so it may hide wrong ones. A frozen backbone finds more of them."
+    return note
+
+
 def doubtful(study: Study) -> Table:
     run = run_with_doubts(study)
     shown = data = doubtful_labels(run) if run else pd.DataFrame()
     if run:
-        shown = data[:DOUBTFUL_SHOWN].assign(doubt=data.doubt[:DOUBTFUL_SHOWN].astype(float).map("{:.1f}".format))
+        shown = most_doubtful(run)
+        shown = shown.assign(doubt=shown.doubt.astype(float).map("{:.1f}".format))
     titles = {"id": "Image", "label": "Its label", "rival": "Likeliest other class", "doubt": "Log-odds of that class"}
-    note = (
-        f"By discriminants that had not seen the image, in the run {run and run.folder.resolve().name}. The CSV ranks "
-        f"all {len(data):,} of its training images."
-    )
+    note = f"{about_doubts(study)} The CSV ranks all {len(data):,} training images."
     return Table("doubtful", "The most doubtful training labels", note, shown.rename(columns=titles), data)

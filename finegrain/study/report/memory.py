@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator
 
+from finegrain._util.plotting import wrapped
 from finegrain.study.report import canvas
 from finegrain.study.report.canvas import Chart
 from finegrain.study.report.formats import Table
@@ -71,7 +72,7 @@ def blocks(study: Study) -> Iterator[Table | Chart]:
                 canvas.dots(
                     axes, entry, [about["memory"] * shift], pd.DataFrame(rows[-1:]), upright=True, **looks[place]
                 )
-        axes.set(title=canvas.wrapped(study.title(pair), 30), xlabel="Floats stored", xscale="log")
+        axes.set(title=wrapped(study.title(pair), 30), xlabel="Floats stored", xscale="log")
         axes.set_xlim(data.memory.min() / 3.3, data.memory.max() * 3.3)
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -72,6 +72,9 @@ def verdict_rows(study: Study) -> pd.DataFrame:
                 verdict_estimates(repeat.comparisons, repeat.verdicts).items() if repeat.verdicts is not None else ()
             ):
                 found[key].append((repeat.run, estimate))
+            for name, estimate in repeat.detector_aurocs.items():
+                if (name, "caught") in found:
+                    found[name, "auroc"].append((repeat.run, estimate))
         for key, estimates in found.items():
             if mean := pooled(estimates):
                 rows.append([entry.name, *key, mean.value, *mean.interval(), len(estimates)])

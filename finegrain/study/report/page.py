@@ -12,9 +12,10 @@ from finegrain._util.io import write_text
 from finegrain._util.locks import locked
 from finegrain._util.outputs import output_folder, write_info
 from finegrain._util.paths import PathLike
+from finegrain._util.plotting import paper_style
 from finegrain._util.version import __version__
 from finegrain.study.report import comparing, curves, detection, memory, numbers, robustness, slipping, tables, trees
-from finegrain.study.report.canvas import Chart, paper_style
+from finegrain.study.report.canvas import Chart
 from finegrain.study.report.caveats import caveats
 from finegrain.study.report.formats import Table
 from finegrain.study.report.gallery import Pictures, doubtful_pictures, pictured_runs, worst_mistakes

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from finegrain._util.plotting import COLUMN, PAGE, is_narrow
 from finegrain.study.report import canvas
 from finegrain.study.report.canvas import Chart
 from finegrain.study.report.study import Entry, Study, pooled
@@ -38,7 +39,7 @@ def shift(study: Study) -> Iterator[Chart]:
 
 def _shift(data: pd.DataFrame, entries: Sequence[Entry], ending: str, cut: str) -> Chart:
     kinds = list(data.corruption.unique())
-    width = canvas.PAGE if len(kinds) > 1 else canvas.COLUMN
+    width = PAGE if len(kinds) > 1 else COLUMN
     figure, panels = canvas.panels(3 * len(kinds), 1.4, len(kinds), width, len(kinds), sharex=True, sharey="row")
     for place, axes in enumerate(panels):
         row, column = divmod(place, len(kinds))
@@ -54,7 +55,7 @@ def _shift(data: pd.DataFrame, entries: Sequence[Entry], ending: str, cut: str) 
                 linestyle="-",
             )
         axes.set(
-            title=kinds[column].capitalize()[: 8 if canvas.is_narrow() else None] if row == 0 else "",
+            title=kinds[column].capitalize()[: 8 if is_narrow() else None] if row == 0 else "",
             ylabel=_METRICS[metric] if column == 0 else "",
             xlabel="Severity" if row == 2 else "",
         )

@@ -10,7 +10,7 @@ from finegrain._util.errors import InputError, suggest
 from finegrain._util.hashing import digest
 from finegrain._util.progress import log
 from finegrain.study.report.settings import ReportSettings
-from finegrain.study.report.study import Entry, Measured, Study, asked_settings
+from finegrain.study.report.study import UNLABELLED_MARK, Entry, Measured, Study, asked_settings
 from finegrain.study.results.comparisons import score_names
 from finegrain.study.results.run import Run
 
@@ -23,18 +23,24 @@ def sort_into_studies(runs: Sequence[Run], settings: ReportSettings | None = Non
         protocol = protocols.setdefault(run.info["fingerprint"], run.split.protocol)
         for view in _views(run, settings):
             by_protocol[protocol, view.catalogue].append(view)
-    numbers: dict[str, int] = {}
     studies, keys = [], list[str]()
     for _, views in sorted(by_protocol.items(), key=lambda item: bool(item[0][1])):
         views, tried = _chosen(views) if settings.choose else (views, pd.DataFrame())
         repeats = _repeats(views, settings.choose)
         keys += repeats
+        marks = {key: UNLABELLED_MARK * any(view.saw_unlabelled for view in own) for key, own in repeats.items()}
         entries = [
-            Entry(settings.shown(key), numbers.setdefault(key, len(numbers)), repeats[key], key, settings)
+            Entry(settings.shown(key) + marks[key], 0, repeats[key], key, settings)
             for key in dict.fromkeys(settings.methods or repeats)
             if key in repeats
         ]
         studies += [Study(entries, settings, tried)] if entries else []
+    # By name, so that a method keeps its colour in whatever order the runs are given.
+    order = sorted(
+        {entry.key for study in studies for entry in study.entries}, key=lambda key: (key != "baseline", key)
+    )
+    for entry in (entry for study in studies for entry in study.entries):
+        entry.number = order.index(entry.key)
     check_names(settings, list(dict.fromkeys(keys)), {name for run in runs for name in score_names(run.scores)})
     return studies
 

@@ -19,6 +19,7 @@ from finegrain.study.splits.manifest import Split
 
 Pair = tuple[str, str]
 """The known set and the unknown set."""
+UNLABELLED_MARK = " ‡"
 
 
 @dataclass
@@ -60,6 +61,20 @@ class Measured:
     def verdicts(self) -> pd.DataFrame | None:
         is_this_protocol = self.run.info.get("detector", {}).get("catalogue", "") == self.catalogue
         return self.run.optional("verdicts") if is_this_protocol else None
+
+    @cached_property
+    def detector_aurocs(self) -> dict[str, Estimate]:
+        """That of the detector's novelty, by the unknown set."""
+        if self.verdicts is None:
+            return {}
+        scores = self.run.scores[list(LABEL_COLUMNS)][: len(self.verdicts)].assign(novelty=self.verdicts.novelty)
+        found = self.comparisons.estimates(scores, None)
+        return {key[2]: value for key, value in found.items() if key[:2] == ("novelty", "test") and key[3] == "auroc"}
+
+    @property
+    def saw_unlabelled(self) -> bool:
+        described = (self.run.info.get("scores", {}).get(name, {}) for name in self.names)
+        return any(about.get("saw_unlabelled") for about in (self.run.info, *described))
 
     def get(self, pair: Pair, metric: str, score: str | None = None) -> Estimate | None:
         return self.estimates.get(Key((score or self.headline) if pair[1] else "", *pair, metric))

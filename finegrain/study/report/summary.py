@@ -21,6 +21,10 @@ def summary(study: Study, differences: pd.DataFrame, verdicts: pd.DataFrame) -> 
     sentences.append(
         f"{lead} an AUROC of {measured[best].value:.3f} (95% interval {low:.3f} to {high:.3f}; chance is 0.5)."
     )
+    by_level = {level: found.value for level in study.levels if (found := best.get(level, "auroc"))}
+    if len(by_level) > 1:
+        hardest = min(by_level, key=by_level.__getitem__)
+        sentences.append(f"On its hardest level, {study.title(hardest)}, the AUROC is {by_level[hardest]:.3f}.")
     rows = differences[
         (differences.known == pair[0]) & (differences.unknown == pair[1]) & (differences.metric == "auroc")
     ]
@@ -39,6 +43,12 @@ def summary(study: Study, differences: pd.DataFrame, verdicts: pd.DataFrame) -> 
         sentences.append(
             f"The detector of {best.name}, which uses {best.detector_score}, accepts {accepted:.1%} of known test "
             f"images, and catches {caught.value:.0%} of the held-out ones (95% interval {caught.low:.0%} to "
-            f"{caught.high:.0%})."
+            f"{caught.high:.0%}). Its own AUROC is {figures.value['semantic', 'auroc']:.3f}."
         )
+        if best.detector_score != best.headline:
+            sentences.append(
+                f"So {best.name} appears with two scores. The comparisons rank it by {best.headline}, and its "
+                f"detector gives verdicts by {best.detector_score}. Their figures differ, and each table names the "
+                "score that it shows."
+            )
     return sentences

@@ -7,10 +7,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
+from finegrain._util.plotting import COLOURS, COLUMN, GREY, PAGE, is_narrow, short, wrapped
 from finegrain.data.hierarchy import Tree
 from finegrain.data.lineage import Lineage, path_of
 from finegrain.study.report import canvas
-from finegrain.study.report.canvas import COLOURS, GREY, Chart
+from finegrain.study.report.canvas import Chart
 from finegrain.study.report.study import Study
 
 _ROW = 0.135
@@ -30,7 +31,7 @@ def class_tree(study: Study) -> Iterator[Chart]:
     leads_to_holdout = {node[:depth] for node in sets for depth in range(len(node))}
     column = max(1.75, max(len(name) for leaf in tree.leaves for name in leaf) / 15)
     is_large = len(tree.leaves) > _MAX_ROWS
-    figure, (axes,) = canvas.panels(1, 1, width=min(canvas.PAGE, max(canvas.COLUMN, column * len(tree.levels))))
+    figure, (axes,) = canvas.panels(1, 1, width=min(PAGE, max(COLUMN, column * len(tree.levels))))
     lines = 0
 
     def draw(node: Lineage, colour: str) -> float:
@@ -46,7 +47,7 @@ def class_tree(study: Study) -> Iterator[Chart]:
                 : _MAX_ROWS // 4
             ] or children[:10]
             name += " (in part)" if node else ""
-        name = canvas.wrapped(name, int(15 * figure.get_figwidth() / len(tree.levels)))
+        name = wrapped(name, int(15 * figure.get_figwidth() / len(tree.levels)))
         if children:
             places = [draw(child, colour) for child in children]
             height = (places[0] + places[-1]) / 2
@@ -61,7 +62,7 @@ def class_tree(study: Study) -> Iterator[Chart]:
                 name,
                 color=colour,
                 va="center",
-                size=7 - canvas.is_narrow(),
+                size=7 - is_narrow(),
                 weight=weight,
                 bbox=_BACKING,
             )
@@ -72,7 +73,7 @@ def class_tree(study: Study) -> Iterator[Chart]:
     axes.set(xlim=(-0.03, len(tree.levels) - 0.1), ylim=(lines - 0.4, -1.9))
     axes.set_axis_off()
     for depth, level in enumerate(tree.levels):
-        axes.text(depth, -1.4, canvas.short(level, 22), va="center", style="italic", color=GREY)
+        axes.text(depth, -1.4, short(level, 22), va="center", style="italic", color=GREY)
     canvas.key(
         figure,
         [Patch(color=colour) for colour in ("#333333", *colours.values())],
@@ -99,9 +100,9 @@ def learned_trees(study: Study) -> Iterator[Chart]:
         if not (learned := entry.first.info.get("network", {})).get("stages"):
             continue
         stages, groups = learned["stages"], learned["groups"]
-        names = [canvas.wrapped(", ".join(group), 18 if canvas.is_narrow() else 44) for group in groups]
+        names = [wrapped(", ".join(group), 18 if is_narrow() else 44) for group in groups]
         row_height = max(0.42, 0.12 * max(name.count("\n") + 2 for name in names))
-        figure, (axes,) = canvas.panels(1, 0.9 + row_height * len(groups), width=canvas.PAGE)
+        figure, (axes,) = canvas.panels(1, 0.9 + row_height * len(groups), width=PAGE)
         # Ordered by their way through the network, the groups of one branch lie side by side.
         ways = [
             [next(b["groups"][0] for b in s["branches"] if group in b["groups"]) for s in stages]
@@ -125,7 +126,7 @@ def learned_trees(study: Study) -> Iterator[Chart]:
             axes.plot([x, len(stages) - 0.1], [y, row_of[group]], color=colour, zorder=1)
         axes.set_xticks(range(len(stages)), [stage["name"] for stage in stages], rotation=40, ha="right")
         axes.set_yticks([row_of[group] for group in range(len(groups))], names, size=7)
-        axes.set(xlim=(-0.6, len(stages) - 0.1), ylim=(len(groups) - 0.5, -0.5), title=canvas.short(entry.name, 60))
+        axes.set(xlim=(-0.6, len(stages) - 0.1), ylim=(len(groups) - 0.5, -0.5), title=short(entry.name, 60))
         axes.yaxis.tick_right()
         axes.spines[:].set_visible(False)
         axes.tick_params(length=0)

@@ -88,6 +88,7 @@ def _start(plan: Plan, folder: Path) -> None:
         "plugins": plugins_of(
             [recipe.method, recipe.detector.novel, recipe.detector.foreign, *plan.split.sources.values()]
         ),
+        "saw_unlabelled": plan.saw_unlabelled,
         "chose_on_val": plan.chooses_on_val,
         "outliers": plan.pool and {"images": len(plan.pool.images), "dropped": plan.pool.dropped},
     }

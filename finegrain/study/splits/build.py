@@ -10,7 +10,7 @@ from finegrain._util.errors import Faults, InputError, counted, listed
 from finegrain._util.hashing import digest, shuffled
 from finegrain.data.hierarchy import HierarchyFile, OwnClasses, Tree
 from finegrain.data.hierarchy_labels import labelled_records
-from finegrain.data.inspection import Prints, inspect
+from finegrain.data.inspection import Prints, find_copies, inspect
 from finegrain.data.lineage import Lineage, path_of
 from finegrain.data.names import ONLY_AN_ANCESTOR, VAGUE
 from finegrain.data.sources.base import Record, Source
@@ -18,7 +18,7 @@ from finegrain.study.splits.attributes import attribute_holdouts, attribute_reco
 from finegrain.study.splits.audit import find_leaks, verify
 from finegrain.study.splits.holdouts import Holdouts, choose_holdouts
 from finegrain.study.splits.manifest import Row, Split
-from finegrain.study.splits.partitions import assign_partitions, surplus_training_ids
+from finegrain.study.splits.partitions import UNLABELLED, assign_partitions, surplus_training_ids
 
 
 @dataclass
@@ -128,8 +128,13 @@ def build_split(found: Survey, draw: int, faults: Faults) -> Split:
     ]
     surplus = surplus_training_ids(train, hierarchy)
     rows, positions, dropped = [], [], {}
+    unlabelled: dict[int, Row] = {}
     for position, (origin, record) in enumerate(found.records):
         sets = _sets_of(origin, record, holdouts, found)
+        if not record.dropped and sets == [(UNLABELLED, UNLABELLED)]:
+            pixels = origin, record.path, record.box, found.prints.digests[position]
+            unlabelled[position] = Row(record.id, UNLABELLED, UNLABELLED, (), 0, record.group, *pixels)
+            continue
         if record.dropped or not sets or record.id in surplus:
             reason = "beyond train_per_class or long_tail" if sets else "held out, but not in the test partition"
             dropped[record.id] = (record.dropped or reason, "")
@@ -141,6 +146,14 @@ def build_split(found: Survey, draw: int, faults: Faults) -> Split:
 
     leaks = find_leaks(rows, found.prints[positions], hierarchy.duplicates == "near")
     dropped |= {rows[index].id: cause for index, cause in leaks.items()}
+    tested = [index for index, row in enumerate(rows) if row.set != "train" and row.id not in dropped]
+    evaluated = found.prints[[positions[index] for index in tested]]
+    copies = find_copies(found.prints[list(unlabelled)], evaluated, hierarchy.duplicates == "near")
+    groups = {rows[index].group for index in tested} - {""}
+    for index, row in enumerate(unlabelled.values()):
+        if index in copies or row.group in groups:
+            dropped[row.id] = ("its copy or its group is evaluated, so it left the unlabelled pool", row.group)
+    pool = pd.DataFrame(sorted(row for row in unlabelled.values() if row.id not in dropped), columns=Row._fields)
     levels = [f"L{depth}" for depth in range(1, len(hierarchy.levels) + 1)]
     order = ["train", "val", "test", *levels, *hierarchy.holdout_sets, "tuning", *hierarchy.true_ood]
     kept = sorted((row for row in rows if row.id not in dropped), key=lambda row: (order.index(row.set), row.id))
@@ -152,7 +165,7 @@ def build_split(found: Survey, draw: int, faults: Faults) -> Split:
     drops = pd.DataFrame(
         [(key, *dropped[key]) for key in sorted(dropped)], columns=["id", "reason", "cause"], dtype=str
     )
-    split = Split(hierarchy, manifest, drops, draw, found.protocol)
+    split = Split(hierarchy, manifest, drops, draw, found.protocol, unlabelled=pool)
     _check_sizes(split, found, holdouts)
     verify(manifest)
     return split
@@ -174,10 +187,12 @@ def _sets_of(origin: str, record: Record, holdouts: Holdouts, found: Survey) -> 
     if record.lineage in found.foreign:
         return [(name, "true_ood") for name in found.foreign[record.lineage]]
     sets = holdouts.sets.get(record.lineage)
-    if sets is None:
-        return [(record.partition, "known")]
     if sets == ["tuning"]:
         return [("tuning", "tuning")]
+    if record.partition == UNLABELLED:
+        return [(UNLABELLED, UNLABELLED)]
+    if sets is None:
+        return [(record.partition, "known")]
     is_evaluated = found.file.hierarchy.holdout_images == "all" or record.partition == "test"
     return [(name, "holdout") for name in sets if is_evaluated]
 

@@ -101,7 +101,8 @@ def choose_holdouts(file: HierarchyFile, named: Tree, present: Tree, draw: int, 
     trained = _Trained(present, [*holdouts.sets, *(choice.node for choice in choices)])
     if trained.count[()] < 2:
         raise InputError(
-            f"{document.at('holdout')}: {counted(trained.count[()], 'class', 'classes')} would be left to train on, and a classifier "
+            f"{document.at('holdout')}: {counted(trained.count[()], 'class', 'classes')} would be left to train "
+            "on, and a classifier "
             "needs two. Hold out or exclude fewer."
         )
     for choice in choices:

@@ -75,10 +75,13 @@ class Split:
     protocol: str = ""
     """What the hold-out draws of one hierarchy on the same images have in common."""
     warnings: list[str] = field(default_factory=list)
+    unlabelled: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The pool, in the manifest's columns and without its labels."""
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint_of(self.manifest)
+        own = fingerprint_of(self.manifest)
+        return digest(own, fingerprint_of(self.unlabelled)) if len(self.unlabelled) else own
 
     @cached_property
     def training_fingerprint(self) -> str:
@@ -130,10 +133,12 @@ class Split:
             if self.is_multi_label and role != "true_ood":
                 classes = {name for present in part.attributes for name in present}
             rows.append({"set": name, "role": role, "images": len(part), "classes": len(classes), "nodes": len(nodes)})
+        if count := len(self.unlabelled):
+            rows.append({"set": "unlabelled", "role": "unlabelled", "images": count, "classes": 0, "nodes": 0})
         return pd.DataFrame(rows)
 
     def summary(self) -> str:
-        kept = self.manifest.id.nunique()
+        kept = self.manifest.id.nunique() + len(self.unlabelled)
         lines = [
             f"Split '{self.hierarchy.name}', fingerprint {self.fingerprint}",
             self.counts()
@@ -151,6 +156,8 @@ class Split:
         with output_folder(folder) if is_output else atomic_path(folder) as scratch:
             write_frame(scratch / "manifest.parquet", self.manifest)
             write_frame(scratch / "dropped.parquet", self.dropped)
+            if len(self.unlabelled):
+                write_frame(scratch / "unlabelled.parquet", self.unlabelled)
             write_csv(scratch / "sets.csv", self.counts())
             write_document(scratch / "hierarchy.yaml", self.hierarchy.dump())
             info = {"key": self.fingerprint, "fingerprint": self.fingerprint, "name": self.hierarchy.name}
@@ -173,6 +180,8 @@ class Split:
         faults.raise_any()
         manifest, dropped = (read_frame(folder / f"{name}.parquet") for name in ("manifest", "dropped"))
         split = Split(hierarchy, manifest, dropped, info["draw"], info["protocol"], info["warnings"])
+        if (folder / "unlabelled.parquet").is_file():
+            split.unlabelled = read_frame(folder / "unlabelled.parquet")
         if not set(Row._fields) <= set(manifest) or split.fingerprint != info["fingerprint"]:
             raise InputError(f"{folder / 'manifest.parquet'}: it changed after it was audited. Make the split again.")
         return split

@@ -112,7 +112,8 @@ def build_pool(source: Source, records: list[Record], prints: Prints, split: Spl
         }
         if shared := sorted(label for label in pool_classes if class_keys(label) & keys):
             warnings.append(
-                f"The outliers share {counted(len(shared), 'class', 'classes')} with the set '{name}' ({listed(shared, 3)}), which is "
+                f"The outliers share {counted(len(shared), 'class', 'classes')} with the set '{name}' "
+                f"({listed(shared, 3)}), which is "
                 "then not unseen. Add them to outliers.exclude."
             )
     images = [("", records[index].path, records[index].box, prints.digests[index]) for index in kept]

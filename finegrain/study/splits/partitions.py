@@ -9,6 +9,7 @@ from finegrain.data.hierarchy import Hierarchy
 from finegrain.data.lineage import Lineage
 from finegrain.data.sources.base import Record
 
+UNLABELLED = "unlabelled"
 DEFAULT_TEST_FRACTION = 0.2
 DEFAULT_VAL_FRACTION = 0.1
 
@@ -30,6 +31,10 @@ def assign_partitions(records: Sequence[Record], hierarchy: Hierarchy) -> list[R
         if partition not in given:
             pool = [record for record in records if partitions[record.id] == "train"]
             partitions |= dict.fromkeys(draw_share(pool, fraction, hierarchy.seed, partition), partition)
+    if hierarchy.unlabelled_fraction:
+        train = [record for record in records if partitions[record.id] == "train"]
+        drawn = draw_share(train, hierarchy.unlabelled_fraction, hierarchy.seed, UNLABELLED)
+        partitions |= dict.fromkeys(drawn, UNLABELLED)
     return [record._replace(partition=partitions[record.id]) for record in records]
 
 

@@ -1,0 +1,1 @@
+"""From verdicts to the number of each class in each sample, with intervals."""

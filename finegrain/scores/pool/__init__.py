@@ -1,0 +1,1 @@
+"""Learning from unlabelled pictures. A new class shows among them as a crowd that holds no labelled picture."""
