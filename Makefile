@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+QUICK_TESTS := counting discriminants files label_tables loader metrics reader
 
-.PHONY: quickstart test test-lowest test-slurm lint manual
+.PHONY: quickstart test test-quick test-lowest test-slurm test-label-studio lint manual
 
 quickstart: $(VENV)/.installed
 	$(BIN)/finegrain run quickstart --out out/quickstart
@@ -10,6 +11,16 @@ quickstart: $(VENV)/.installed
 
 test: $(VENV)/.installed-all
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+
+# The detector's maths and the reader, in about a minute.
+test-quick: $(VENV)/.installed-all
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q $(QUICK_TESTS:%=tests/test_%.py)
+
+# Label Studio gets an environment of its own, as its pins clash with ours.
+test-label-studio: $(VENV)/.installed-all
+	$(PYTHON) -m venv $(VENV)-label-studio
+	$(VENV)-label-studio/bin/pip install --quiet label-studio==1.23.2
+	LABEL_STUDIO_PROGRAM=$(VENV)-label-studio/bin/label-studio $(BIN)/pytest -q tests/test_real_label_studio.py
 
 # As root, with Debian's slurmctld, slurmd, slurm-client and munge.
 test-slurm: $(VENV)/.installed-all

@@ -16,7 +16,7 @@ from timing import empty_cache, median_times, processor
 import finegrain
 from finegrain.data.finding import find_pictures
 from finegrain.data.loader import as_input
-from finegrain.models.backbones.base import fixed_copy
+from finegrain.models.backbones.engines import fixed_copy
 from finegrain.models.backbones.huggingface import Transformer
 from finegrain.models.graphs import onnx_model, onnx_session
 
@@ -55,12 +55,11 @@ def bare_engines(ready: torch.Tensor) -> dict[str, Callable[[], object]]:
 
 def one_picture(folder: Path, files: list[Path]) -> str:
     detector = finegrain.Detector.load(folder)
-    trunk = detector.encoder.network.frozen_trunk()
+    trunk, each = detector.encoder.network.frozen_trunk(), list(map(detector.read, files))
     rivals = {
         "call": lambda: list(map(detector.predict, files)),
         "parts": lambda: [
-            trunk.frozen_part(as_input(np.stack([detector.bundle.embedder.reader.pixels(f)]), trunk.device))
-            for f in files
+            trunk.frozen_part(as_input(np.stack(list(detector.encoder.decoded(one))), trunk.device)) for one in each
         ],
     }
     call, parts = median_times(rivals, ROUNDS).values()

@@ -51,7 +51,7 @@ def _thinned(plan: Plan, passes: int) -> Plan:
 def _ours_and_ready(plan: Plan, passes: int) -> tuple[float, float]:
     """The real loop runs, and after each of its steps the rival takes one."""
     job, marks, rival_steps = plan.job(), [], []
-    network = on_device(Blueprint(job.model, job.split.classes).classifier()).train()
+    network = on_device(Blueprint(job.model, job.classes).classifier()).train()
     optimizer = build_optimizer(network, job.settings)
     ready = torch.rand(96, *job.model.image_size, 3, device=network.device).permute(0, 3, 1, 2)
     labels = torch.zeros(len(ready), dtype=torch.long, device=network.device)
@@ -73,7 +73,7 @@ def _ours_and_ready(plan: Plan, passes: int) -> tuple[float, float]:
     with empty_cache() as folder, patch.multiple(type(job.method), **hooks), suppress(InterruptedError):
         train_network(job, None, folder / "checkpoint.safetensors", stop)
     with torch.no_grad():
-        validation = seconds(lambda: [network.eval()(part) for part in ready[: int(job.selection.sum())].split(32)])
+        validation = seconds(lambda: [network.eval()(part) for part in ready[: len(job.val)].split(32)])
     return marks[1] - marks[0] - sum(rival_steps), sum(rival_steps) + validation
 
 

@@ -8,20 +8,18 @@ tested on that quarter alone. `--set` takes recipe keys, as `finegrain fit` does
 
 import argparse
 import time
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
+from embedded import pictures_of
 from sklearn.metrics import roc_auc_score
 
 from finegrain import Detector
 from finegrain._util.hashing import shuffled
-from finegrain.data.read import LabelledPictures, read_labelled
+from finegrain.data.imageset import ImageSet
 from finegrain.detector.first_fit import fit_pictures
 from finegrain.detector.options import fit_options
-from finegrain.models.features import cached_features
 
 FIGURES = ["accuracy", "accepted", "caught", "auroc"]
 
@@ -35,11 +33,9 @@ def divided(table: pd.DataFrame, draw: int, fixed_test: bool = False) -> tuple[p
     return is_held, table.sort_values("id").groupby("lineage").cumcount().sort_index() % 4 == turn
 
 
-def features_of(detector: Detector, pictures: LabelledPictures) -> np.ndarray:
+def features_of(detector: Detector, images: ImageSet) -> np.ndarray:
     """What `detector.embed` gives, through the cache."""
-    trunk = detector.encoder.network.frozen_trunk()
-    batches = cached_features(trunk, pictures.table, pictures.sources).batches(trunk.device)
-    return torch.cat([trunk(batch).cpu() for batch in batches]).numpy()
+    return detector.encode(images, cache=True).features.numpy()
 
 
 def outcome(verdicts: pd.DataFrame, test: pd.DataFrame, is_held: np.ndarray) -> dict[str, float]:
@@ -52,13 +48,11 @@ def outcome(verdicts: pd.DataFrame, test: pd.DataFrame, is_held: np.ndarray) -> 
     }
 
 
-def one_draw(pictures: LabelledPictures, draw: int, arguments: Any) -> tuple[Detector, dict[str, Any]]:
+def one_draw(pictures: ImageSet, draw: int, arguments: Any) -> tuple[Detector, dict[str, Any]]:
     table, started = pictures.table, time.perf_counter()
     is_held, is_test = divided(table, draw)
-    train, test = (
-        replace(pictures, table=table[rows].reset_index(drop=True)) for rows in (~is_held & ~is_test, is_test)
-    )
-    detector = Detector(fit_pictures(train, fit_options(arguments.effort, arguments.set, thumbnails=False)))
+    train, test = pictures[~is_held & ~is_test], pictures[is_test]
+    detector = fit_pictures(train, fit_options(arguments.effort, arguments.set, thumbnails=False))
     seconds, found = time.perf_counter() - started, detector.predict(features_of(detector, test))
     row = {f"estimated {name}": detector.estimate[name] for name in FIGURES}
     return detector, row | outcome(found, test.table, is_held[is_test].to_numpy()) | {"seconds": seconds}
@@ -75,10 +69,10 @@ def main() -> None:
     parser.add_argument("--per-class", type=int, help="Use only so many pictures of each class, to save time.")
     arguments = parser.parse_args()
     for name in arguments.hierarchies:
-        pictures, rows = read_labelled(name, [], None, arguments.data, skip_broken=True), []
+        pictures, rows = pictures_of(arguments.data, name), []
         if arguments.per_class:
             some = pictures.table.sort_values("digest").groupby("lineage").head(arguments.per_class)
-            pictures = replace(pictures, table=some.sort_index().reset_index(drop=True))
+            pictures = pictures[some.index.sort_values()]
         for draw in range(arguments.first, arguments.first + arguments.draws):
             detector, row = one_draw(pictures, draw, arguments)
             rows.append(row)

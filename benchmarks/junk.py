@@ -6,16 +6,15 @@ The known pictures are the test quarter of `fit.py`, and each draw takes other e
 """
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from embedded import pictures_of
 from fit import divided, features_of
 
 from finegrain import Detector
 from finegrain.data.finding import find_pictures
-from finegrain.data.read import read_labelled
 from finegrain.detector.first_fit import fit_pictures
 from finegrain.detector.options import fit_options
 
@@ -46,13 +45,10 @@ def main() -> None:
     parser.add_argument("--effort", default="quick")
     parser.add_argument("--set", action="append", default=[])
     arguments = parser.parse_args()
-    pictures = read_labelled("plankton", [], None, arguments.data, skip_broken=True)
+    pictures = pictures_of(arguments.data, "plankton")
     is_held, is_test = divided(pictures.table, 0, fixed_test=True)
-    train, known, unknown = (
-        replace(pictures, table=pictures.table[rows].reset_index(drop=True))
-        for rows in (~is_held & ~is_test, ~is_held & is_test, is_held)
-    )
-    detector = Detector(fit_pictures(train, fit_options(arguments.effort, arguments.set, thumbnails=False)))
+    train, known, unknown = (pictures[rows] for rows in (~is_held & ~is_test, ~is_held & is_test, is_held))
+    detector = fit_pictures(train, fit_options(arguments.effort, arguments.set, thumbnails=False))
     files = find_pictures(arguments.data / "plankton/junk")
     others = plain_pictures() | {"dogs": find_pictures(arguments.data / "stanford-dogs/Images")[::3], "junk": files}
     sets = {name: detector.embed(given) for name, given in others.items()}

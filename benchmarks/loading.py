@@ -13,9 +13,10 @@ from torch.nn import Identity, Module
 from torch.utils.data import DataLoader
 
 from finegrain.data.augment import Augmenter
-from finegrain.data.loader import TrainingBatches
+from finegrain.data.loader import Loader, TrainingBatches
 from finegrain.data.store import stored_images
 from finegrain.models.backbones.base import Normalise
+from finegrain.study.images import images_of
 
 SIZE = (224, 224)
 
@@ -23,13 +24,16 @@ SIZE = (224, 224)
 def loading(data: Path) -> Iterator[Result]:
     plan = plain_plan("baseline", data, SIZE)
     split, is_train = plan.split, plan.split.manifest.set == "train"
-    files, fill = files_of(plan, is_train), partial(stored_images, split.manifest[is_train], split.sources, SIZE)
+    files, fill = (
+        files_of(plan, is_train),
+        partial(stored_images, images_of(split.manifest[is_train], split.sources), SIZE),
+    )
 
     def torchvision(decoder: Any, normalises: bool) -> float:
         return seconds(partial(deque, DataLoader(Jpegs(files, SIZE, True, decoder, normalises), 32, shuffle=True), 0))
 
     def ours(last: Module) -> None:
-        for batch in batches.load(0, torch.device("cpu")):
+        for batch in Loader(batches, torch.device("cpu"), 0)(0):
             last(batch.images)
 
     with one_core(), empty_cache():

@@ -6,17 +6,14 @@ The detector is that of the first draw of `fit.py`. Some changed pictures calibr
 """
 
 import argparse
-from dataclasses import replace
 
 import numpy as np
+from embedded import pictures_of
 from fit import divided
 from PIL import Image, ImageFilter
 
-from finegrain import Detector
-from finegrain.data.read import read_labelled
 from finegrain.detector.first_fit import fit_pictures
 from finegrain.detector.options import fit_options
-from finegrain.study.splits.manifest import read_picture
 
 LABELLED = 150
 _SEPIA = (0.39, 0.77, 0.19, 0, 0.35, 0.69, 0.17, 0, 0.27, 0.53, 0.13, 0)
@@ -32,19 +29,18 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("hierarchy")
     arguments = parser.parse_args()
-    pictures = read_labelled(arguments.hierarchy, [], None, arguments.data, skip_broken=True)
+    pictures = pictures_of(arguments.data, arguments.hierarchy)
     is_held, is_test = divided(pictures.table, 0, fixed_test=True)
-    train = replace(pictures, table=pictures.table[~is_held & ~is_test].reset_index(drop=True))
-    detector = Detector(fit_pictures(train, fit_options("quick", [], thumbnails=False)))
-    site = pictures.table[~is_held & is_test].sample(frac=1, random_state=0)
-    features = detector.embed([changed(read_picture(row, pictures.sources, None)) for row in site.itertuples()])
+    detector = fit_pictures(pictures[~is_held & ~is_test], fit_options("quick", [], thumbnails=False))
+    site = pictures[np.random.default_rng(0).permutation(np.flatnonzero(~is_held & is_test))]
+    features, lineages = detector.embed(list(map(changed, site.pixels(None)))), site.table.lineage.tolist()
     found = detector.discover(features)
     print("discover:", found.attrs, found.groupby("cluster").cluster_note.first().tolist())
-    calibrated = detector.calibrate(features[:LABELLED], site.lineage[:LABELLED].tolist())
+    calibrated = detector.calibrate(features[:LABELLED], lineages[:LABELLED])
     print(calibrated.changes)
     for name, judge in {"Before": detector, "After": calibrated}.items():
         verdicts = judge.predict(features[LABELLED:])
-        is_right = verdicts.nearest == [lineage[-1] for lineage in site.lineage[LABELLED:]]
+        is_right = verdicts.nearest == [lineage[-1] for lineage in lineages[LABELLED:]]
         print(
             f"{name}, of {len(verdicts)} other pictures: {(verdicts.verdict == 'known').mean():.1%} accepted, "
             f"{is_right.mean():.1%} named rightly"

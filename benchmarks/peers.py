@@ -10,12 +10,12 @@ import argparse
 import numpy as np
 import pandas as pd
 import torch
+from embedded import pictures_of
 from fit import divided
 from pytorch_ood import detector as peers
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from finegrain.data.read import read_labelled
 from finegrain.detector.options import fit_options
 from finegrain.models.features import frozen_backbone, frozen_features
 
@@ -58,8 +58,8 @@ def main() -> None:
     arguments = parser.parse_args()
     trunk = frozen_backbone(fit_options("quick", arguments.set).recipe.model)
     for name in arguments.hierarchies:
-        pictures = read_labelled(name, [], None, arguments.data, skip_broken=True)
-        features = frozen_features(trunk, pictures.table, pictures.sources, [True] * len(pictures.table))
+        pictures = pictures_of(arguments.data, name)
+        features = frozen_features(trunk, pictures)
         rows = [row for draw in range(arguments.draws) for row in one_draw(features, pictures.table, draw)]
         print(name, pd.DataFrame(rows).groupby("detector").mean().round(3), sep="\n", flush=True)
 

@@ -27,7 +27,8 @@ Trial = tuple[Detector, Any, list[str], np.ndarray]
 def real(
     data: str, name: str, rng: np.random.Generator, per_class: int = 0, cases: int = 0, grouped: bool = True
 ) -> Trial:
-    table, features = embedded(data, name)
+    images = embedded(data, name)
+    table, features = images.table, images.features
     classes, objects = pd.factorize(table.lineage)[0], pd.factorize(table.group.mask(table.group == "", table.id))[0]
     is_new = np.isin(classes, rng.permutation(classes.max() + 1)[: round((classes.max() + 1) / 5)])
     lots = rng.permutation(objects.max() + 1)[objects]
@@ -35,9 +36,9 @@ def real(
     is_train = ~is_test & ~is_new & (lots > objects.max() - cases if cases else True)
     if per_class:
         is_train &= pd.Series(lots).where(is_train).groupby(classes).rank(method="first") <= per_class
-    train = table[is_train] if grouped else table[is_train].assign(group="")
-    is_test &= is_new | table.lineage.isin(train.lineage).to_numpy()
-    return fit_embedded(train, features[is_train]), features[is_test], table.lineage[is_test].str[-1], is_new[is_test]
+    train = images[is_train] if grouped else images[is_train].assign(group="")
+    is_test &= is_new | table.lineage.isin(train.classes).to_numpy()
+    return fit_embedded(train), features[is_test], table.lineage[is_test].str[-1], is_new[is_test]
 
 
 def simulated(
@@ -80,12 +81,12 @@ def outcome(detector: Detector, features: Any, names: list[str], is_new: np.ndar
 def cases(data: str) -> dict[str, Callable[[np.random.Generator], Trial]]:
     long_tail = [3, 3, 3, 3, 5, 5, 10, 10, 30, 30, 100, 100, 300, 300, 1000, 3000]
     return {
-        "plankton, 36 a class": partial(real, data, "plankton", per_class=36),
-        "plankton, 4 a class": partial(real, data, "plankton", per_class=4),
+        "plankton, 36 a class": partial(real, data, "plankton-large", per_class=36),
+        "plankton, 4 a class": partial(real, data, "plankton-large", per_class=4),
         "chromosomes, --group": partial(real, data, "chromosomes"),
         "chromosomes, no group": partial(real, data, "chromosomes", grouped=False),
         "chromosomes, 5 cases": partial(real, data, "chromosomes", cases=5),
-        "cars, 4 a class": partial(real, data, "cars", per_class=4),
+        "cars, 4 a class": partial(real, data, "cars-sample", per_class=4),
         "simulated, 200 classes of 4": partial(simulated, [4] * 200, 128, 0.7),
         "simulated, long tail": partial(simulated, long_tail, 48, 0.7),
         "simulated, 3 groups a class": partial(simulated, [3] * 20, 128, 0.6, frames=15, alike=0.3, grouped=True),

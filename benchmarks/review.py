@@ -1,4 +1,4 @@
-"""The review page at 20,000 synthetic pictures in Chromium, and the memory that one huge JPEG takes."""
+"""The review page at 50,000 synthetic pictures in Chromium, and the memory that one huge JPEG takes."""
 
 import logging
 import shutil
@@ -14,7 +14,7 @@ from timing import empty_cache
 
 import finegrain
 
-PICTURES, KNOWN, NEW = 20_000, 10, 10
+PICTURES, KNOWN, NEW = 50_000, 10, 10
 SMALL = {"model.backbone": "resnet_mini", "model.image_size": 16, "model.inference": "fp32"}
 STEPS = {
     "Go to a group": "ArrowDown",
@@ -26,6 +26,8 @@ STEPS = {
     "Mark it irrelevant": "i",
     "Undo and redo": "u r u",
     "Merge": "ArrowDown g 1 Enter",
+    "The view that checks": "2 ArrowRight",
+    "Confirm a screenful": "c",
     "Download": "s",
 }
 PAINTED = "() => new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"

@@ -21,6 +21,7 @@ from finegrain.models.outputs import Outputs
 from finegrain.scores import SCORES
 from finegrain.scores.base import Fitted
 from finegrain.scores.fit_data import FitData
+from finegrain.study.images import images_of
 
 COUNTS, SIDE, WIDTH = (20_000, 200_000), 48, 1024
 HIERARCHY = """source: {kind: folder, root: photos}
@@ -45,7 +46,7 @@ def split(folder: Path, count: int) -> None:
 
 def store(folder: Path, count: int) -> None:
     made = finegrain.load_split(folder / "split")
-    stored_images(made.manifest, made.sources, (SIDE, SIDE))
+    stored_images(images_of(made.manifest, made.sources), (SIDE, SIDE))
 
 
 def search(folder: Path, count: int) -> None:

@@ -20,6 +20,7 @@ from finegrain.models.features import batch_size_for
 from finegrain.scores import SCORES
 from finegrain.study.evaluate.outputs import SavedOutputs, predictions
 from finegrain.study.evaluate.scorer import Scorer
+from finegrain.study.images import images_of
 from finegrain.study.plan.plan import Plan
 from finegrain.study.results.comparisons import Comparisons
 
@@ -48,7 +49,7 @@ def scoring(data: Path) -> Iterator[Result]:
             network(ready[: images - start])
 
     with empty_cache():
-        filling = seconds(partial(stored_images, split.manifest, split.sources, model.stored_size))
+        filling = seconds(partial(stored_images, images_of(split.manifest, split.sources), model.stored_size))
         half = partial(bare_pass, len(split.manifest) // 2)
         before, scores, after, metrics = map(seconds, (half, all_scores, half, all_metrics))
     yield Result(f"{len(columns)} scores on all sets, beside one bare forward pass", scores, before + after)

@@ -2,6 +2,7 @@ import copy
 import gc
 import logging
 import os
+import shutil
 from functools import partial
 
 import pytest
@@ -22,6 +23,9 @@ cost.measure_latency = partial(cost.measure_latency, seconds=0)  # Hundreds of r
 
 def pytest_collection_finish():
     gc.freeze()
+
+
+BROWSERS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-esr", "firefox")}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -68,3 +72,19 @@ def cli(capsys):
         return stopped.value.code, printed.out + printed.err
 
     return call
+
+
+@pytest.fixture(scope="session")
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="module", params=BROWSERS)
+def browser(request, downloads):
+    from playwright.sync_api import sync_playwright
+
+    if not (program := next(filter(None, map(shutil.which, BROWSERS[request.param])), None)):
+        pytest.skip(f"{request.param} is not installed")
+    with sync_playwright() as driver:
+        channel = {"channel": "moz-firefox"} if request.param == "firefox" else {}
+        yield getattr(driver, request.param).launch(executable_path=program, downloads_path=downloads, **channel)

@@ -8,7 +8,7 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 import pytest
-from builders import OUTLIERS, faults_of, tiny_recipe, write
+from builders import OUTLIERS, coloured, faults_of, tiny_recipe, write
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
@@ -18,7 +18,7 @@ from finegrain.study.report import tables
 from finegrain.study.results.run import Run
 
 pytestmark = pytest.mark.xdist_group("paper")
-SHOWN = r"OE_50% & {$\more}"
+SHOWN = r"OE_50% & {$\more} λ"
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +78,7 @@ def test_every_table_compiles_and_the_best_is_bold(out, tmp_path):
     )
     done = subprocess.run(["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path, capture_output=True, input=b"")
     assert done.returncode == 0, done.stdout[-800:]
+    assert b"Overfull" not in done.stdout, done.stdout
     text, values = (out / "report/tables/paper.tex").read_text(), pd.read_csv(out / "report/tables/paper.csv")
     rows = values[values.unknown == "L1"].groupby("metric").value
     assert all(rf"\textbf{{{100 * best:.1f}}}" in text for best in (rows.max()["auroc"], rows.min()["fpr95"]))
@@ -95,11 +96,44 @@ def test_the_page_prints_whole_and_is_legible_on_a_phone(out, tmp_path):
         assert page.evaluate("[...document.links].filter((a) => a.hash && !document.querySelector(a.hash)).length") == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         assert page.evaluate("Math.min(...[...document.querySelectorAll('.chart img')].map((i) => i.width))") >= 350
+        assert page.evaluate(
+            "[...document.querySelectorAll('td')].every((td) => td.getBoundingClientRect().right <= 390)"
+        )
+        page.emulate_media(media="print")
         cells = page.locator("th, td").all_inner_texts()
         page.pdf(path=tmp_path / "report.pdf", format="A4")
     printed = "".join("".join(page.extract_text().split()) for page in PdfReader(tmp_path / "report.pdf").pages)
     assert {SHOWN, "control", "baseline", "Hardware"} <= set(cells)
     assert [cell for cell in cells if "".join(cell.split()) not in normalize("NFKC", printed)] == []
+
+
+@pytest.fixture(scope="module")
+def swapped(tmp_path_factory):
+    """The report of a tuned run, in whose red class four green pictures lie."""
+    folder = tmp_path_factory.mktemp("swapped")
+    colours = {"red": (220, 40, 40), "green": (40, 220, 40), "blue": (40, 40, 220), "grey": (120, 120, 120)}
+    for name, colour in colours.items():
+        coloured(folder / "photos" / name, "{n}.png", colour, 40, spread=12)
+    for number in range(4):
+        (folder / f"photos/green/{number}.png").rename(folder / f"photos/red/swapped{number}.png")
+    hierarchy = {"source": {"kind": "folder", "root": "photos"}, "levels": ["colour"], "holdout": {"colour": ["grey"]}}
+    write(folder / "hierarchy.yaml", hierarchy)
+    keys = {"model": {"backbone": "resnet_mini", "image_size": 16}, "train": {"epochs": 3}, "scores": ["msp"]}
+    run = finegrain.train(write(folder / "tuned.yaml", {"hierarchy": "hierarchy.yaml"} | keys), folder / "run")
+    for file in list(folder.glob("photos/grey/*"))[::2]:
+        file.unlink()
+    finegrain.report(folder / "run", folder / "report", gallery=True)
+    manifest = run.split.manifest
+    return folder / "report/index.html", int(manifest.id[manifest.set == "train"].str.contains("swapped").sum())
+
+
+def test_the_gallery_accuses_the_swapped_labels_alone_and_outlasts_moved_pictures(swapped, browser):
+    page = browser.new_page(viewport={"width": 390, "height": 800})
+    page.goto(swapped[0].as_uri())
+    captions = page.locator("figcaption", has_text="looks like").all_text_contents()
+    assert swapped[1] and len(captions) == swapped[1] and all("red, looks like green" in text for text in captions)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    page.close()
 
 
 def test_each_class_has_the_catch_rate_of_the_detector_and_the_summary_names_its_method(out):

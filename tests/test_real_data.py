@@ -131,3 +131,24 @@ def test_each_sample_has_its_classes_and_every_level(tmp_path, name, known):
     split = finegrain.split(name, tmp_path, data=DATA)
     assert split.manifest.lineage[split.manifest.role != "true_ood"].nunique() == known
     assert len(split.sets("holdout")) == len(split.hierarchy.levels)
+
+
+@needs_data
+def test_dinov2_names_real_plankton_and_catches_kinds_that_it_never_saw():
+    table = pd.read_csv(DATA / "plankton-large/labels.csv").sample(frac=1, random_state=0)
+    table = table.assign(path=[DATA / "plankton-large" / path for path in table.path])
+    kinds, place = sorted(set(table.kind))[::3], table.groupby("kind").cumcount()
+    is_known, is_new = table.kind.isin(kinds[::2]), table.kind.isin(kinds[1::2])
+    train, known, new = (
+        table[rows] for rows in (is_known & (place < 25), is_known & place.between(25, 39), is_new & (place < 12))
+    )
+    detector = finegrain.Detector.fit(
+        train.path.tolist(), train.kind.tolist(), effort="quick", set={"model.image_size": 112}
+    )
+    ours, others = detector.predict(known.path.tolist()), detector.predict(new.path.tolist())
+    figures = (
+        (ours.nearest == known.kind.to_numpy()).mean(),
+        (ours.verdict == "known").mean(),
+        (others.verdict != "known").mean(),
+    )
+    assert figures[0] > 0.9 and figures[1] > 0.88 and figures[2] > 0.25, figures

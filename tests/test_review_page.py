@@ -11,13 +11,12 @@ import pandas as pd
 import pytest
 from builders import ROOT, TINY, faults_of, picture, write
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import finegrain
 
 pytestmark = pytest.mark.xdist_group("page")
 ODD = '<img src=x onerror=alert(1)>"é"'
-PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-esr", "firefox")}
 ON_SCREEN = """() => Object.fromEntries([...document.querySelectorAll("section")].flatMap((section) => {
   const names = [...section.querySelectorAll("input")].map((input) => input.value.trim());
   const label = section.dataset.group === "irrelevant" ? [] : names.length && names.every(Boolean) ? names : null;
@@ -46,15 +45,6 @@ def folder(tmp_path_factory):
     finegrain.fit(folder / "photos", folder / "detector", levels="maker,model", effort="quick", set=TINY)
     finegrain.discover(folder / "detector", folder / "new", folder / "review")
     return folder
-
-
-@pytest.fixture(scope="module", params=PROGRAMS)
-def browser(request, folder):
-    if not (program := next(filter(None, map(shutil.which, PROGRAMS[request.param])), None)):
-        pytest.skip(f"{request.param} is not installed")
-    with sync_playwright() as driver:
-        channel = {"channel": "moz-firefox"} if request.param == "firefox" else {}
-        yield getattr(driver, request.param).launch(executable_path=program, downloads_path=folder / "saved", **channel)
 
 
 @pytest.fixture
@@ -116,7 +106,7 @@ def download(page, saved, path):
     raise AssertionError("nothing was downloaded")
 
 
-def test_a_review_by_keyboard_becomes_a_bigger_detector_even_after_a_move(folder, visit, cli, tmp_path):
+def test_a_review_by_keyboard_becomes_a_bigger_detector_even_after_a_move(folder, visit, cli, tmp_path, downloads):
     table = pd.read_csv(folder / "review/verdicts.csv")
     sizes = table.cluster.value_counts().sort_index().tolist()
     assert len(sizes) == 4 and json.loads((folder / "review/summary.json").read_text())["drift_p"] < 0.01
@@ -136,7 +126,7 @@ def test_a_review_by_keyboard_becomes_a_bigger_detector_even_after_a_move(folder
     press(page, "a i Enter")
     page.keyboard.type("half")
     page.reload()
-    labels = download(page, folder / "saved", tmp_path / "downloads/labels.csv")
+    labels = download(page, downloads, tmp_path / "downloads/labels.csv")
     expect(page.locator("#message")).to_contain_text(f"({sizes[3]} pictures), which lacks a name")
     code, printed = cli("add", folder / "detector", labels, "--out", tmp_path / "bigger")
     assert code == 0, printed
@@ -153,6 +143,9 @@ def test_work_outlasts_a_reload_a_second_tab_a_larger_batch_and_the_browser(fold
     name_group(first, "maker0", f"{ODD}7")
     expect(first.locator("section").first).to_contain_text("Warning: there is already a class maker3")
     expect(second.locator("h2").first).to_contain_text(f"{ODD}7")
+    second.bring_to_front()
+    second.locator("section").nth(1).scroll_into_view_if_needed()
+    second.wait_for_timeout(450)
     second.locator("section").nth(1).get_by_label("maker").fill("typed")
     second.locator("section").nth(1).get_by_label("model").press_sequentially("unfinish")
     second.reload()
@@ -309,7 +302,7 @@ def test_checked_verdicts_stay_apart_from_predicted_ones(folder, visit, tmp_path
 
 
 def test_outside_examples_start_a_search_and_sizes_can_be_true(folder, visit, tmp_path):
-    Image.open(folder / "new/old5/0.png").resize((24, 18)).save(tmp_path / "small.png")
+    Image.open(folder / "new/old2/0.png").resize((24, 18)).save(tmp_path / "small.png")
     finegrain.discover(
         folder / "detector",
         [folder / "new", tmp_path / "small.png"],
@@ -317,14 +310,15 @@ def test_outside_examples_start_a_search_and_sizes_can_be_true(folder, visit, tm
         like=folder / "photos/maker1" / f"{ODD}2",
     )
     page = visit(tmp_path / "like")
-    assert all("old2" in image.get_attribute("alt") for image in page.locator(".search .pictures img").all()[:3])
+    nearest = [image.get_attribute("alt") for image in page.locator(".search .pictures img").all()[:4]]
+    assert sum("old2" in name for name in nearest) == 3, nearest
     press(page, "t")
     inner = "(image) => image.clientWidth - 2 * parseFloat(getComputedStyle(image).paddingLeft)"
     small, usual = (page.locator(f".search img[alt*='{name}']").first.evaluate(inner) for name in ("small", "old2"))
     assert small / usual == pytest.approx(0.5, abs=0.03)
 
 
-def test_the_tutorial_leads_from_an_unlabelled_folder_to_counts(folder, visit, cli, tmp_path, monkeypatch):
+def test_the_tutorial_leads_from_an_unlabelled_folder_to_counts(folder, visit, cli, tmp_path, monkeypatch, downloads):
     monkeypatch.chdir(tmp_path)
     for net, sizes in {"net1": (30, 9, 6), "net2": (8, 25, 12)}.items():
         for seed, size in enumerate(sizes):
@@ -341,7 +335,8 @@ def test_the_tutorial_leads_from_an_unlabelled_folder_to_counts(folder, visit, c
         group.locator("[data-picture]").first.focus()
         press(page, "Enter")
         page.keyboard.type(group.locator("[data-picture]").first.get_attribute("alt").split("/")[-1][:5])
-    download(page, folder / "saved", tmp_path / "labels.csv")
+    press(page, "Enter")
+    download(page, downloads, tmp_path / "labels.csv")
     code, printed = cli(*fit, *tiny)
     assert code == 0 and "cannot say how good it is" in printed and "%" not in printed.split("It knows")[1], printed
     detector = finegrain.Detector.load("detector")
@@ -360,7 +355,7 @@ def test_the_tutorial_leads_from_an_unlabelled_folder_to_counts(folder, visit, c
             page.locator("[data-picture]").first.focus()
             page.wait_for_timeout(450)
             press(page, "c")
-    download(page, folder / "saved", tmp_path / "checked.csv")
+    download(page, downloads, tmp_path / "checked.csv")
     code, printed = cli(*count)
     assert code == 0 and "90 checks" in printed, printed
     assert pd.read_csv("counts.csv").estimate.tolist() == [30, 9, 6, 0, 8, 25, 12, 0]

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -21,6 +20,7 @@ import pytest
 from builders import TINY, coloured, faults_of, picture
 from fastapi.testclient import TestClient
 from PIL import Image
+from playwright.sync_api import expect
 
 import finegrain
 from finegrain.serving.app import create_app
@@ -57,6 +57,12 @@ def studio(folder):
             self.send_header("Location", "/data/elsewhere.png")
             self.end_headers()
             self.wfile.write((folder / "new/red0.png").read_bytes())
+
+        def do_POST(self):
+            asked.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"access": "short-lived"}')
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -159,7 +165,7 @@ def test_label_studio_gets_predictions_but_only_of_the_allowed_folder_and_host(f
     for url in ("/data/local-files/?d=red0.png", f"{host}/data/upload/1/a.png"):
         (region,) = predict(url, annotations=[{"result": [drawn]}]).json()["results"][0]["result"]
         assert (region["from_name"], region["to_name"], region["value"]["rectanglelabels"]) == ("kind", "photo", [red])
-    assert "302" in predict(f"{host}/data/moved.png").json()["results"][0]["error"]
+    assert predict(f"{host}/data/moved.png").json()["results"] == [[]]
     assert asked == [("/data/upload/1/a.png", "Token theirs"), ("/data/moved.png", "Token theirs")]
     outside = folder / "photos/red/0.png"
     for url in (str(outside), outside.as_uri(), "../photos/red/0.png", "link.png", f"{host}/api/users", "\0"):
@@ -167,17 +173,38 @@ def test_label_studio_gets_predictions_but_only_of_the_allowed_folder_and_host(f
     assert predict(host.replace("127.0.0.1", "localhost") + "/data/a.png").status_code == 422 and len(asked) == 2
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_the_page_shows_a_verdict_beside_known_examples(folder, server):
-    from playwright.sync_api import expect, sync_playwright
+def test_a_batch_of_tasks_is_answered_whole_whatever_some_of_them_hold(folder, studio, monkeypatch, caplog):
+    monkeypatch.setenv("LABEL_STUDIO_API_KEY", "a.personal.token")
+    monkeypatch.setattr("logging.Logger.callHandlers", lambda _, record: caplog.handler.handle(record))
+    (host, asked), before = studio, len(studio[1])
+    pictures, limits = TaskPictures(folder / "new", host), Limits(megabytes=0.05)
+    names = [f"{host}/data/local-files/?d=red0.png"] * 300 + ["s3://bucket/a.png", f"{host}/data/upload/b.png"]
+    with TestClient(create_app(finegrain.Detector.load(folder / "detector"), limits, pictures, None)) as client:
+        client.base_url = "http://localhost"
+        results = client.post("/predict", json={"tasks": [{"data": {"image": name}} for name in names]}).json()
+        assert client.post("/webhook", json={"action": "ANNOTATION_CREATED"}).status_code == 200
+    assert [bool(result) for result in results["results"]] == [True] * 300 + [False, True]
+    assert "s3://bucket/a.png" in caplog.text
+    assert asked[before:] == [
+        ("/api/token/refresh/", {"refresh": "a.personal.token"}),
+        ("/data/upload/b.png", "Bearer short-lived"),
+    ]
 
-    with sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(str(server[0].base_url))
-        page.fill("#token", SECRET)
-        page.set_input_files("#files", folder / "new/een0.png")
-        expect(page.locator("article")).to_contain_text("The nearest known class is <b>green")
-        expect(page.locator("article div img")).to_have_count(4)
+
+def test_the_page_shows_each_verdict_in_order_beside_known_examples(folder, server, browser, tmp_path):
+    Image.open(folder / "new/red0.png").save(tmp_path / "red.tif")
+    page = browser.new_page()
+    page.goto(str(server[0].base_url))
+    page.fill("#token", SECRET)
+    page.set_input_files("#files", [folder / "new/een0.png", tmp_path / "red.tif"])
+    expect(page.locator("article").first).to_contain_text("<b>green")
+    expect(page.locator("article").last).to_contain_text("red.tif")
+    page.wait_for_function("document.images.length > 4 && [...document.images].every((image) => image.naturalWidth)")
+    page.evaluate("() => { window.fetch = () => Promise.reject(new TypeError('Failed to fetch')) }")
+    page.set_input_files("#files", folder / "new/red1.png")
+    expect(page.locator("body")).to_contain_text("The server does not answer")
+    expect(page.locator("body")).not_to_contain_text("Failed to fetch")
+    page.close()
 
 
 @contextmanager
@@ -233,6 +260,7 @@ def test_a_large_request_takes_turns_with_a_small_one(folder):
         await asyncio.gather(request(600), request(1))
 
     batcher.start()
-    asyncio.run(both())
+    with ThreadPoolExecutor(1) as thread:  # Playwright may have a loop running in this one.
+        thread.submit(asyncio.run, both()).result()
     batcher.stop()
     assert finished == [1, 600]

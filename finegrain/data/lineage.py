@@ -2,6 +2,7 @@
 
 Lineage = tuple[str, ...]
 """Names from the top of the tree down."""
+UNCONFIRMED = "only a machine has predicted the label, and nobody has validated it"
 IRRELEVANT = "irrelevant"
 """The name of the folder and of the column for junk; and why such a record is `dropped`."""
 VERDICTS = ("known", "novel", "foreign")

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from finegrain.data.boxes.box import Annotation, BoxFile, Corners, Frame, from_extent, numbers, reading
 from finegrain.data.decode import Box
-from finegrain.data.sources.base import UNCONFIRMED
+from finegrain.data.lineage import UNCONFIRMED
 
 _FORMAT = "Label Studio JSON"
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")

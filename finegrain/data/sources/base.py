@@ -23,7 +23,6 @@ PARTITION_NAMES = {
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
-UNCONFIRMED = "only a machine has predicted the label, and nobody has validated it"
 
 
 class Record(NamedTuple):

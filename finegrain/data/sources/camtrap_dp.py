@@ -9,7 +9,8 @@ from typing import NamedTuple
 from finegrain._util.errors import InputError
 from finegrain._util.tables import Table, read_table
 from finegrain.data.finding import PictureIndex
-from finegrain.data.sources.base import UNCONFIRMED, FileSource, Record, pick_levels
+from finegrain.data.lineage import UNCONFIRMED
+from finegrain.data.sources.base import FileSource, Record, pick_levels
 
 _FILES = ("media.csv", "observations.csv")
 Cells = dict[str, str]

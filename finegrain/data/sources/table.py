@@ -18,8 +18,8 @@ from finegrain.data.boxes.table import CORNERS
 from finegrain.data.decode import Box
 from finegrain.data.domains import TAKEN, domain_columns, time_column
 from finegrain.data.finding import PictureIndex
-from finegrain.data.lineage import Lineage
-from finegrain.data.sources.base import PARTITION_NAMES, UNCONFIRMED, FileSource, Record, pixel_box
+from finegrain.data.lineage import UNCONFIRMED, Lineage
+from finegrain.data.sources.base import PARTITION_NAMES, FileSource, Record, pixel_box
 from finegrain.data.sources.camtrap_dp import package_in
 
 EXTENT = ("x", "y", "width", "height")

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from finegrain._util.errors import InputError
 from finegrain.data.decode import thumbnail
-from finegrain.study.report.detection import DOUBTFUL_SHOWN, doubtful_labels, run_with_doubts
+from finegrain.study.report.detection import most_doubtful, run_with_doubts
 from finegrain.study.report.study import Entry, Study
 from finegrain.study.results.comparisons import evaluated_rows
 from finegrain.study.results.run import Run
@@ -30,9 +31,10 @@ def pictured_runs(study: Study) -> list[Run]:
 def doubtful_pictures(study: Study) -> Iterator[Pictures]:
     if run := run_with_doubts(study):
         train = run.split.manifest[run.split.manifest.set == "train"]
-        rows = doubtful_labels(run)[:DOUBTFUL_SHOWN].merge(train, on="id").itertuples()
+        rows = most_doubtful(run).merge(train, on="id").itertuples()
         pictures = [_picture(run, row, f"Labelled {row.label}, looks like {row.rival}") for row in rows]
-        yield Pictures("The most doubtful training labels", f"{_origin(study, run)} {_LICENCE}", pictures)
+        if pictures:
+            yield Pictures("The most doubtful training labels", f"{_origin(study, run)} {_LICENCE}", pictures)
 
 
 def worst_mistakes(study: Study) -> Iterator[Pictures]:
@@ -74,5 +76,8 @@ def _caption(row: Any) -> str:
 
 
 def _picture(run: Run, row: Any, caption: str) -> dict[str, str]:
-    jpeg = thumbnail(read_picture(row, run.split.sources, None), 160)
+    try:
+        jpeg = thumbnail(read_picture(row, run.split.sources, None), 160)
+    except InputError:
+        jpeg = b""
     return {"jpeg": base64.b64encode(jpeg).decode(), "id": row.id, "caption": caption}

@@ -34,20 +34,26 @@ def catch_rows(study: Study) -> pd.DataFrame:
     )
 
 
+def _slip(share: float, accepted_as: str) -> str:
+    return "" if pd.isna(share) else f"{share:.0%}" + (f" [as {accepted_as}]" if accepted_as else "")
+
+
 def by_class(study: Study) -> Iterator[Table]:
     if (data := catch_rows(study)).empty:
         return
     keys = ["held_out", "level"]
     order = data.groupby(keys).caught.mean().sort_values(kind="stable").index
     rates = data.pivot_table("caught", keys, ["method", "score"], sort=False).reindex(order[:_SHOWN])
-    usual = data[data.accepted_as != ""].groupby(keys).accepted_as.agg(lambda names: names.mode()[0])
+    usual = data.set_index([*keys, "method"]).accepted_as
     shown = {"Class": [name for name, _ in rates.index], "Level": [f"L{level}" for _, level in rates.index]}
     for method, score in rates.columns:
-        shown[f"{method} ({score})"] = rates[method, score].map("{:.0%}".format, na_action="ignore").fillna("").tolist()
-    shown["Most often accepted as"] = usual.reindex(rates.index).fillna("").tolist()
-    which = f"The {_SHOWN} least caught of {len(order):,} classes; the CSV has all. " if len(order) > _SHOWN else ""
+        shown[f"{method} ({score})"] = [
+            _slip(1 - caught, usual.get((*own, method), "")) for own, caught in rates[method, score].items()
+        ]
+    which = f"The {_SHOWN} of {len(order):,} classes that slip most, in the mean over the methods; the CSV has all. "
     note = (
-        f"{which}The share of each class's images that a method's detector calls novel or foreign, over the runs that "
-        "hold the class out. The detector's novel score is in brackets."
+        f"{which * (len(order) > _SHOWN)}The share of each class's images that a method's detector accepts as known, "
+        "and what it most often calls them, over the runs that hold the class out. Lower is better. The detector's "
+        "novel score stands beside the method's name."
     )
     yield Table("caught_by_class", "Which classes slip through", note, pd.DataFrame(shown), data)

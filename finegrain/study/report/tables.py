@@ -84,10 +84,8 @@ def tried(study: Study) -> Table:
 
 def paper(study: Study) -> Table:
     """Methods by levels, as the field prints them."""
-    pairs = [
-        *study.levels,
-        *(pair for pair in study.pairs if pair[0] == "test" and pair[1] in study.split.sets("true_ood")),
-    ]
+    true_ood = (pair for pair in study.pairs if pair[0] == "test" and pair[1] in study.split.sets("true_ood"))
+    pairs = dict.fromkeys(filter(None, [study.main, *study.levels, *true_ood]))  # The first ranks the methods.
     wanted = [(ACCURACY, "accuracy"), *((pair, metric) for pair in pairs for metric in ("auroc", "fpr95"))]
     data, cells, best = headline_rows(study, wanted), dict[str, list[str]](), set()
     for pair, metric in wanted:
@@ -180,13 +178,12 @@ def runs(study: Study) -> Table:
         "Runs": groups.size(),
         "Parameters (M)": mean("parameters", 1e6, 2),
         "GFLOPs": mean("flops", 1e9, 3),
-        "Latency (ms)": mean("latency_ms", 1, 1),
         "Training (min)": mean("seconds", 60, 1),
         "Hardware": groups.hardware.first(),
     }
     note = (
-        "FLOPs and latency are for one image; a multiply-add counts as two. Training time leaves out any init "
-        "and cached features."
+        "FLOPs are for one image; a multiply-add counts as two. Training time leaves out any init and cached features. "
+        "The CSV also has each run's latency, which depends on what else the machine was doing."
     )
     return Table("runs", "Runs and their cost", note, pd.DataFrame(shown).rename_axis("Method").reset_index(), data)
 
