@@ -3,7 +3,6 @@ site_description: Fine-grained out-of-distribution detection for images
 site_dir: out/manual
 use_directory_urls: false # So that the site opens from a folder.
 theme: {name: readthedocs, highlightjs: false}
-hooks: [.ci/command_reference.py]
 markdown_extensions: [tables, pymdownx.superfences]
 validation: {anchors: warn, omitted_files: warn, unrecognized_links: warn}
 plugins:
@@ -17,9 +16,12 @@ nav:
   - index.md
   - I want a detector:
       - tutorial.md
+      - counting-tutorial.md
       - fitting.md
+      - unlabelled.md
       - deploying.md
       - discovering.md
+      - counting.md
       - upkeep.md
       - boxes.md
       - serving.md

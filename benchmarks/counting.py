@@ -1,4 +1,4 @@
-"""How near `count` comes to the truth, how often its intervals hold, and what `probability` and `suggest` are worth.
+"""How near `count` comes to the truth, how often its intervals hold, and how the aids to labelling do.
 
     python benchmarks/counting.py DATA --draws 5
 
@@ -25,6 +25,7 @@ from sklearn.preprocessing import StandardScaler
 from finegrain.data.arguments import picture_set
 from finegrain.data.reading import ReadOptions
 from finegrain.models.features import frozen_backbone, frozen_features
+from finegrain.review.clusters import cluster_heap
 
 SIZE, SAMPLES = 400, 6
 CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
@@ -152,12 +153,24 @@ def labelling(data: str, seed: int) -> dict[str, float]:
     return found
 
 
+def sorting(data: str, seed: int) -> dict[str, float]:
+    """The clusters of `sort`, on a random half of the pictures."""
+    images = embedded(data, "plankton-large")
+    heap = images[np.random.default_rng(seed).random(len(images)) < 0.5]
+    clusters = cluster_heap(heap.features)[0]
+    table = pd.crosstab(clusters[clusters >= 0], heap.labels.numpy()[clusters >= 0])
+    purity, per_class = table.max(axis=1).sum() / table.sum().sum(), len(table) / len(heap.classes)
+    return {"purity": purity, "clusters a class": per_class, "in a cluster": (clusters >= 0).mean()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--first", type=int, default=0, help="The first draw. Settings were chosen on those from 100.")
-    parser.add_argument("--only", nargs="*", default=[*CASES, "probability", "suggest"], help="The cases to run.")
+    parser.add_argument(
+        "--only", nargs="*", default=[*CASES, "probability", "suggest", "sort"], help="The cases to run."
+    )
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     data, draws = arguments.data, range(arguments.first, arguments.first + arguments.draws)
@@ -167,8 +180,8 @@ def main() -> None:
                 {n: calibration_error(data, n, draw) for n in ("plankton-large", "chromosomes", "cars-sample")}
                 for draw in draws
             ]
-        elif name == "suggest":
-            rows = [labelling(data, draw) for draw in draws]
+        elif name in ("suggest", "sort"):
+            rows = [(labelling if name == "suggest" else sorting)(data, draw) for draw in draws]
         else:
             with_quapy = bool(find_spec("quapy")) and replace(CASES[name], unknown=0) == Case()
             rows = [row for draw in draws for row in one_draw(data, CASES[name], draw, with_quapy)]

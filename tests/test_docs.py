@@ -1,18 +1,25 @@
 """The manual's commands and examples run, and it names all that there is."""
 
+import json
 import re
+import runpy
 import shlex
 import shutil
 from functools import partial
+from importlib import import_module
+from pathlib import Path
 
+import pandas as pd
 import pytest
 import timm
-from builders import LEAVES, ROOT, photo_folder, write
+from builders import LEAVES, ROOT, TINY, photo_folder, picture, write
 from stand_ins import tiny_backbones
 
+import finegrain
 from finegrain._util.devices import seeded
 from finegrain.data.hierarchy import Hierarchy
 from finegrain.data.sources import SOURCES
+from finegrain.detector.options import fit_options
 from finegrain.methods import METHODS
 from finegrain.models.settings import ModelSettings
 from finegrain.scores import SCORES
@@ -30,9 +37,11 @@ def follow(tmp_path, monkeypatch, cli):
     for folder in ("new-photos", "other", "outliers"):
         photo_folder(tmp_path / folder, [()], 6)
 
-    def follow(page):
+    def follow(page, kinds=("python", "csv", "yaml", "sh"), without=()):
         names = {"__name__": "examples"}
         for kind, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+            if kind not in kinds or text.startswith(without):
+                continue
             if kind == "python":
                 exec(text, names)
             elif kind == "csv":
@@ -72,6 +81,68 @@ def test_the_commands_lead_from_photos_to_verdicts(follow, tmp_path, pages):
         follow(page)
     assert len((tmp_path / "out/verdicts.csv").read_text().splitlines()) == 7
     assert list(tmp_path.glob("out/*/report/figures/auroc_by_level.svg"))
+
+
+@pytest.fixture
+def workshop(follow, tmp_path, monkeypatch):
+    """All that the pages on detectors name: a detector, more pictures, tables and boxes."""
+    tiny = lambda _, given, *rest, **keys: fit_options("quick", TINY, *rest, **keys)  # noqa: E731
+    monkeypatch.setattr(import_module("finegrain.api.fit"), "fit_options", tiny)
+    leaves = [
+        ("Boeing", "747", "747-4"),
+        ("Boeing", "737", "737-8"),
+        ("Airbus", "A380", "A380"),
+        ("Airbus", "A320", "A319"),
+    ]
+    shutil.rmtree("photos")
+    for number, (folder, count) in enumerate({"photos": 12, "sorted": 3, "site": 12}.items()):
+        for place, leaf in enumerate(leaves):
+            for n in range(count):
+                picture(tmp_path.joinpath(folder, *leaf, f"burst{n}_{place}.png"), seed=1000 * number + 100 * place + n)
+    for number, folder in enumerate(("junk", "heap", "more-photos", "examples", "specimens/a", "nets/a", "nets/b")):
+        for n in range(12):
+            picture(tmp_path / folder / f"{n}.png", seed=5000 + 100 * number + n)
+    shutil.copytree("site/Boeing/747/747-4", "frames")
+    shutil.copytree("frames", "new-frames")
+    for name, folder in {"cases": "photos", "labels": "sorted", "site-b": "site"}.items():
+        rows = [(path, *path.parts[1:4], path.name.split("_")[0]) for path in sorted(Path(folder).rglob("*.png"))]
+        table = pd.DataFrame(rows, columns=["path", "level1", "level2", "class", "case"])
+        table.iloc[:, : 5 if name == "cases" else 4].to_csv(f"{name}.csv", index=False)
+    write(tmp_path / "wrong.csv", "path\nphotos/Boeing/747/747-4/burst0_0.png")
+    write(tmp_path / "species-here.txt", "747-4\n737-8\nA319")
+    frames = sorted(path.name for path in Path("frames").iterdir())
+    boxes = [{"image_id": n, "category_id": kind, "bbox": [20 * kind, 2, 18, 30]} for n in range(12) for kind in (0, 1)]
+    lists = {"images": [{"id": n, "file_name": name} for n, name in enumerate(frames)], "annotations": boxes}
+    write(
+        tmp_path / "annotations.json", json.dumps(lists | {"categories": [{"id": n, "name": "ab"[n]} for n in (0, 1)]})
+    )
+    found = [
+        {"file": name, "detections": [{"category": "1", "conf": 0.9, "bbox": [0.1, 0.1, 0.5, 0.5]}]} for name in frames
+    ]
+    write(tmp_path / "megadetector.json", json.dumps({"detection_categories": {"1": "animal"}, "images": found}))
+    return partial(follow, kinds=["sh"], without=("finegrain run", "finegrain export"))
+
+
+@pytest.mark.parametrize(
+    ("page", "result"),
+    [
+        ("fitting", "by-case/card.html"),
+        ("unlabelled", "larger/pool.safetensors"),
+        ("boxes", "verdicts.json"),
+        ("deploying", "bursts.csv"),
+        ("upkeep", "site-b/card.html"),
+        ("counting", "next.csv"),
+    ],
+)
+def test_the_commands_of_the_pages_on_detectors_run(workshop, page, result):
+    if page in ("deploying", "upkeep", "counting"):
+        finegrain.fit("photos", "detector")
+    workshop(f"docs/{page}.md")
+    assert Path(result).stat().st_size
+
+
+def test_the_page_of_commands_is_up_to_date():
+    assert (ROOT / "docs/commands.md").read_text() == runpy.run_path(str(ROOT / ".ci/command_reference.py"))["page"]()
 
 
 def test_the_python_examples_run(follow, tmp_path):

@@ -51,7 +51,8 @@ def studio(tmp_path):
     command = [PROGRAM, "start", "--no-browser", "--internal-host", "127.0.0.1", "--port", port]
     command += ["--data-dir", tmp_path / "studio", "--username", USER["email"], "--password", USER["password"]]
     offline = {"COLLECT_ANALYTICS": "false", "LATEST_VERSION_CHECK": "false", "SENTRY_DSN": "", "SENTRY_RATE": "0"}
-    with running(command, port, tmp_path / "studio.log", ML_BLOCK_LOCAL_IP="false", **offline) as client:
+    loopback = {"ML_BLOCK_LOCAL_IP": "false", "SSRF_PROTECTION_ENABLED": "false"}  # For our address, and our /webhook.
+    with running(command, port, tmp_path / "studio.log", **loopback, **offline) as client:
         client.get("/user/login/")
         client.post("/user/login/", data=USER | {"csrfmiddlewaretoken": client.cookies["csrftoken"]})
         client.headers["X-CSRFToken"] = client.cookies["csrftoken"]

@@ -190,7 +190,10 @@ def difficulty(study: Study, data: pd.DataFrame) -> Iterator[Chart]:
 
 def _difficulty(study: Study, data: pd.DataFrame, entries: Sequence[Entry], ending: str, cut: str) -> Chart:
     reference = data[(data.method == study.baseline.name) & (data.against == "all")]
-    hardest = reference.nsmallest(_CLASSES_SHOWN, "value").sort_values(["level", "value"])
+    means = data[data.against == "all"].groupby(["held_out", "level"]).value.mean().rename("mean")
+    hardest = (
+        reference.join(means, ["held_out", "level"]).nsmallest(_CLASSES_SHOWN, "mean").sort_values(["level", "mean"])
+    )
     places = {leaf: place for place, leaf in enumerate(zip(hardest.held_out, hardest.level, strict=True))}
     height = 0.8 + len(places) * max(0.17, 0.06 * len(entries))
     figure, panels = canvas.panels(2, height, narrow=2, sharex=True, sharey=True)
@@ -209,7 +212,7 @@ def _difficulty(study: Study, data: pd.DataFrame, entries: Sequence[Entry], endi
         axes.set_xlabel("AUROC against\n" + ("all known" if against == "all" else "its relatives"))
     canvas.legend(figure, entries)
     which = (
-        f"The {_CLASSES_SHOWN} held-out classes of least AUROC"
+        f"The {_CLASSES_SHOWN} held-out classes of least AUROC, in the mean over all methods"
         if len(reference) > _CLASSES_SHOWN
         else "Each held-out class"
     )
@@ -227,11 +230,10 @@ def cost(study: Study) -> Iterator[Chart]:
     titles = {
         "parameters": ("Parameters (millions)", 1e6),
         "flops": ("MFLOPs per image", 1e6),
-        "latency_ms": ("Latency (ms)", 1),
     }
     costs = pd.DataFrame({"method": e.name} | repeat.run.info["cost"] for e in entries for repeat in e.repeats)
     data = headline_rows(study, [(study.main, "auroc")]).merge(costs.groupby("method").mean(), on="method")
-    figure, panels = canvas.panels(3, 2.1, sharey=True)
+    figure, panels = canvas.panels(2, 2.1, sharey=True)
     for axes, (name, (title, unit)) in zip(panels, titles.items(), strict=True):
         for entry in entries:
             drawn = data[data.method == entry.name]
