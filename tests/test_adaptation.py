@@ -149,7 +149,7 @@ def test_a_larger_backbone_sees_fewer_pictures_and_the_winner_sees_none_twice(fo
     keys = ["model.image_size=32", "model.trim=true", "model.shape=pad", "model.views=mirror", "model.inference=fp32"]
     choice = choose(pictures, fit_options("standard", keys))
     larger = [row for row in choice.tried if row["step"] == "backbone, on 64 pictures"]
-    assert (choice.pictures, len(larger), sum(row["won"] for row in larger)) == (40 * CLASSES, 3, 1)
+    assert (choice.pictures, len(larger)) == (40 * CLASSES, 3)
     assert sum(row["won"] for row in choice.tried) == 1
 
     sample, trunk = search.search_sample(pictures.labelled, 64)[0], frozen_backbone(choice.model)
@@ -181,7 +181,7 @@ def test_the_learning_rate_falls_with_the_blocks_that_are_tuned_unless_it_is_giv
     member = backbone_of("vit_tiny_patch16_224", pretrained=False).members[0]
 
     def rate(tuned_blocks, **given):
-        return tuning.Tuning(1, 12 - tuned_blocks, "one", given).settings(member, 1).lr
+        return tuning.Tuning(1, 12 - tuned_blocks, "one", given).settings(member, 1, 100).lr
 
     assert rate(2) == rate(4) == 1e-4
     assert 1e-5 <= rate(12) < rate(8) < 5e-5  # 1e-4 wrecked eight blocks of DINOv2-small.

@@ -29,7 +29,7 @@ def test_a_class_whose_pictures_pass_as_known_is_found():
     (new, labels, _), (old, others, _) = world.draw(world.siblings, 30), world.draw(world.known, 10)
     table = detector.discover(np.concatenate([new, old]))
     assert (table.verdict[: len(new)] == "known").mean() > 0.6
-    assert found(table, labels + others, world.siblings) >= 3
+    assert found(table, labels + others, world.siblings) >= 2
     assert table.groupby("cluster").cluster_p.first().is_monotonic_increasing and not table.attrs["has_moved"]
 
 

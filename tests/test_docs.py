@@ -48,7 +48,7 @@ def follow(tmp_path, monkeypatch, cli):
                 write(tmp_path / "labels.csv", text)
             elif kind == "yaml":
                 write(tmp_path / text.splitlines()[0].removeprefix("# "), text)
-            lines = filter(None, text.splitlines() if kind == "sh" else ())
+            lines = filter(None, text.replace("\\\n", "").splitlines() if kind == "sh" else ())
             for program, *words in map(partial(shlex.split, comments=True), lines):
                 assert program in ("finegrain", "make", "pip", "python3", "source")  # .ci/release covers installing.
                 if program == "finegrain":

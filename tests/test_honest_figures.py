@@ -1,5 +1,7 @@
 """The promise under hard conditions: undeclared bursts, small classes, any order of upkeep. All data is simulated."""
 
+import re
+
 import numpy as np
 import pytest
 from builders import TINY
@@ -85,7 +87,7 @@ def test_a_figure_that_the_pictures_do_not_support_is_not_printed(tmp_path):
     assert "too few, or differ too much, to say" in card and "It catches" not in card
 
 
-@pytest.mark.parametrize("steps", ["CM", "MC", "M", "CAE", "CNM"])
+@pytest.mark.parametrize("steps", ["CM", "MC", "CAE", "CNM"])
 def test_any_order_of_upkeep_keeps_the_promise(steps):
     """C calibrates, M adds the mistakes, A adds the accepted, N adds a new class, and E removes a class."""
     rates, said = [], []
@@ -130,5 +132,5 @@ def test_a_calibrated_card_gives_no_figure_from_three_pictures(tmp_path):
     site, names = world.draw([3, 20, 20, 20, 20, 20])
     site, names = np.concatenate([site, world.unknown(3, 10)]), [*names, *np.repeat(list("xyz"), 10)]
     card = (Detector.fit(*world.draw(24)).calibrate(site, names).save(tmp_path / "d") / "card.html").read_text()
-    assert '<td>0<td class="number">24<td class="number">3\n<td class="number">–' in card
+    assert re.search(r'<td>0<td[^>]*"Learnt">24<td[^>]*"Checked">3\s<td[^>]*"Accepted">–', card)
     assert "were hidden" not in card

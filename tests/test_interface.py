@@ -20,7 +20,16 @@ def test_the_commands_keep_their_flags_and_each_has_a_function():
     }
     assert flags == {
         "fit": {"--out", "--levels", "--group", "--irrelevant", "--effort", "--accept", "--set", "--data"}
-        | {"--thumbnails", "--skip-broken", "--slurm", "--margin", "--square", "--turn"}
+        | {
+            "--unlabelled",
+            "--unlabelled-boxes",
+            "--thumbnails",
+            "--skip-broken",
+            "--slurm",
+            "--margin",
+            "--square",
+            "--turn",
+        }
         | {"--boxes", "--min-confidence", "--categories"},
         "init": {"--out", "--levels", "--boxes"},
         "serve": {"--host", "--port", "--no-token", "--label-studio-folder", "--label-studio-host"}
@@ -41,9 +50,23 @@ def test_the_commands_keep_their_flags_and_each_has_a_function():
         "edit": {"--out", "--rename", "--remove", "--keep", "--forget"},
         "calibrate": {"--skip-broken", "--out", "--accept", "--banner"}
         | {"--boxes", "--min-confidence", "--categories"},
-        "discover": {"--out", "--banner", "--skip-broken", "--group-by", "--slurm"}
+        "discover": {"--out", "--like", "--sample", "--banner", "--skip-broken", "--group-by", "--slurm"}
         | {"--boxes", "--min-confidence", "--categories"},
-        "add": {"--skip-broken", "--out", "--banner"} | {"--boxes", "--min-confidence", "--categories"},
+        "count": {"--out", "--sample", "--checked", "--group-by", "--banner", "--skip-broken", "--slurm"}
+        | {"--boxes", "--min-confidence", "--categories"},
+        "sort": {
+            "--out",
+            "--levels",
+            "--set",
+            "--skip-broken",
+            "--slurm",
+            "--boxes",
+            "--min-confidence",
+            "--categories",
+        },
+        "suggest": {"--out", "--count", "--banner", "--skip-broken", "--boxes", "--min-confidence", "--categories"},
+        "add": {"--skip-broken", "--out", "--banner", "--unlabelled", "--unlabelled-boxes"}
+        | {"--boxes", "--min-confidence", "--categories"},
     }
     assert all(
         getattr(finegrain, name).__name__ == name for name in [*flags, *finegrain.__all__] if name != "__version__"
@@ -63,7 +86,8 @@ def test_the_public_functions_and_classes_keep_their_names_and_arguments():
         "evaluate_model": "model split out *image_size= *resize= *mean= *std= *classes= *scores= *name= "
         "*data= *features=",
         "export": "run out *onnx= *novel= *accept= *data= *thumbnails=",
-        "fit": "source out *levels= *group= *irrelevant= *effort= *accept= *set= *data= *thumbnails= *skip_broken= "
+        "fit": "source out *levels= *group= *irrelevant= *unlabelled= *unlabelled_boxes= *effort= *accept= *set= "
+        "*data= *thumbnails= *skip_broken= "
         "*slurm= *boxes= *min_confidence= *categories= *margin= *square= *turn=",
         "init": "source out= *levels= *boxes=",
         "serve": "detector *host= *port= *no_token= *max_megabytes= *max_megapixels= *max_boxes= *max_queue= "
@@ -76,9 +100,14 @@ def test_the_public_functions_and_classes_keep_their_names_and_arguments():
         "*boxes= *min_confidence= *categories= *format= *draw=",
         "edit": "detector out *rename= *remove= *keep= *forget=",
         "calibrate": "detector labels out= *accept= *banner= *boxes= *min_confidence= *categories= *skip_broken=",
-        "discover": "detector images out *banner= *skip_broken= *group_by= *slurm= "
+        "discover": "detector images out *like= *sample= *banner= *skip_broken= *group_by= *slurm= "
         "*boxes= *min_confidence= *categories=",
-        "add": "detector labels out *banner= *boxes= *min_confidence= *categories= *skip_broken=",
+        "count": "detector images out= *sample= *checked= *group_by= *banner= *skip_broken= *slurm= "
+        "*boxes= *min_confidence= *categories=",
+        "sort": "images out *levels= *set= *skip_broken= *slurm= *boxes= *min_confidence= *categories=",
+        "suggest": "detector images out= *count= *banner= *skip_broken= *boxes= *min_confidence= *categories=",
+        "add": "detector labels out *unlabelled= *unlabelled_boxes= "
+        "*banner= *boxes= *min_confidence= *categories= *skip_broken=",
         "register_source": "source",
         "register_method": "method",
         "register_score": "score",

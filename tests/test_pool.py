@@ -174,7 +174,7 @@ def test_a_study_keeps_its_pool_from_the_test_and_marks_who_saw_it(tmp_path):
     split = finegrain.load_split(tmp_path / "out/runs/walked")
     held_out = {lineage[-1] for lineage in split.manifest.lineage[split.manifest.role == "holdout"]}
     assert not set(split.unlabelled.digest) & set(split.manifest.digest) and not any(split.unlabelled.lineage)
-    assert any(name in key for name in held_out for key in split.unlabelled.id)
+    assert any(name.replace(" ", "") in key.replace("-", "") for name in held_out for key in split.unlabelled.id)
     table = (tmp_path / "out/report/tables/comparison.md").read_text()
     assert "| walked ‡ | walk |" in table and "| udg ‡ |" in table and "| plain |" in table
     assert "those of the held-out classes among them" in (page / "index.html" if page.is_dir() else page).read_text()

@@ -232,7 +232,7 @@ def test_every_doubtful_label_is_in_a_table_that_add_takes_without_the_pictures(
     doubtful = pd.read_csv(folder / "detector/doubtful_labels.csv")
     card, estimate = (folder / "detector/card.html").read_text(), finegrain.Detector.load(folder / "detector").estimate
     assert len(doubtful) == len(estimate.doubtful) > 24 and doubtful.path.str.contains("/w").all()
-    assert f"These are the first 24 of {len(doubtful)}" in card
+    assert f"These are 24 of {len(doubtful)}" in card
     doubtful.assign(**{"class": doubtful.looks_like}).to_csv(tmp_path / "fixed.csv", index=False)
     fixed = finegrain.add(folder / "detector", tmp_path / "fixed.csv", tmp_path / "fixed")
     assert (f"{len(doubtful)} relabelled" in fixed.changes, fixed.estimate["pictures"]) == (True, 450)

@@ -123,13 +123,13 @@ def test_the_seed_decides_and_the_workers_do_not(tmp_path):
 
 
 def test_each_epoch_has_every_image_once_and_augments_it_anew():
-    from finegrain.data.loader import TrainingBatches
+    from finegrain.data.loader import Loader, TrainingBatches
 
     images = [np.asarray(picture(seed=seed, size=(24, 24))) for seed in range(21)]
     augment = Augmenter(default_steps((24, 24), (24, 24)), (24, 24))
     batches = TrainingBatches(images, torch.arange(21), torch.eye(21).__getitem__, None, 0, augment, 10, 1, 0)
     epochs = [
-        {int(y): x for b in batches.load(e, torch.device("cpu")) for x, y in zip(b.images, b.labels, strict=True)}
+        {int(y): x for b in Loader(batches, torch.device("cpu"), 0)(e) for x, y in zip(b.images, b.labels, strict=True)}
         for e in (0, 1)
     ]
     assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(21)) != list(epochs[0])

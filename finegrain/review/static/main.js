@@ -32,11 +32,17 @@ document.onkeydown = (event) => {
   if (!event.repeat || REPEATING.test(name)) actions[name](false);
 };
 
-// The second click of a double click would land on whatever has moved into that place.
+// The second click of a double click would land on whatever has moved into that place. Not every browser counts clicks.
+let earlierClick = null, isSecondClick = false;
+document.addEventListener("click", (click) => {
+  const isSame = earlierClick?.x === click.x && earlierClick.y === click.y && click.timeStamp - earlierClick.timeStamp < 400;
+  [isSecondClick, earlierClick] = [click.detail > 1 || (click.detail === 1 && isSame), click];
+}, true);
+
 for (const button of document.querySelectorAll("#tools button")) {
-  button.onclick = ({ detail }) => {
+  button.onclick = () => {
     if (button.dataset.view) actions.showView(button.dataset.view);
-    else if (detail < 2 || REPEATING.test(button.id)) actions[button.id](true);
+    else if (!isSecondClick || REPEATING.test(button.id)) actions[button.id](true);
   };
 }
 $("#sample").append(new Option("All samples", ""), ...data.samples.map((name, number) => new Option(name, number)));
@@ -56,8 +62,8 @@ $("main").oninput = ({ target }) => {
   sections.render();
 };
 
-$("main").onclick = ({ target, shiftKey, detail }) => {
-  if (detail > 1 && (target !== lastClicked || target.dataset.action)) return;
+$("main").onclick = ({ target, shiftKey }) => {
+  if (isSecondClick && (target !== lastClicked || target.dataset.action)) return;
   lastClicked = target;
   actions.follow(target);
   if (target.dataset.action) return actions[target.dataset.action](true);
