@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from builders import OUTLIERS, coloured, faults_of, tiny_recipe, write
 from PIL import Image
+from playwright.sync_api import expect
 from sklearn.metrics import roc_auc_score
 
 import finegrain
@@ -133,6 +134,19 @@ def test_the_gallery_accuses_the_swapped_labels_alone_and_outlasts_moved_picture
     captions = page.locator("figcaption", has_text="looks like").all_text_contents()
     assert swapped[1] and len(captions) == swapped[1] and all("red, looks like green" in text for text in captions)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    page.close()
+
+
+def test_the_card_shows_each_class_with_its_figures_on_a_phone(browser, tmp_path):
+    names = np.repeat([f"echinoderm_larva_seastar_brachiolaria_{number}" for number in range(4)], 20)
+    features = np.random.default_rng(0).normal(size=(80, 8)) + np.eye(4, 8).repeat(20, axis=0) * 3
+    page = browser.new_page(viewport={"width": 390, "height": 800})
+    page.goto((finegrain.Detector.fit(features, names).save(tmp_path / "detector") / "card.html").as_uri())
+    assert (
+        page.evaluate("Math.max(...[...document.querySelectorAll('td')].map((td) => td.getBoundingClientRect().right))")
+        <= 390
+    )
+    expect(page.locator("body")).to_contain_text("both accepted and named rightly")
     page.close()
 
 

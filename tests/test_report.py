@@ -142,8 +142,8 @@ def test_users_text_stays_text_and_old_figures_go(study, tmp_path):
     page = finegrain.report(run, report).read_text()
     assert "&lt;script&gt;" in page
     assert not re.search("<(script|b|i)>", page)
-    assert r"a\_b \& 50\% & \$\textbackslash{}x\$" in (report / "tables/comparison.tex").read_text().replace(
-        r"\allowbreak{}", ""
+    assert all(
+        text in (report / "tables/comparison.tex").read_text() for text in (r"a\_b \& 50\%", r"\$\textbackslash{}x\$")
     )
     assert r"\_&lt;i&gt;\|" in (report / "tables/comparison.md").read_text()
     assert not re.search("(^|,)=", (report / "tables/comparison.csv").read_text(), re.MULTILINE)

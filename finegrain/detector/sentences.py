@@ -98,7 +98,7 @@ def _pool(pool: PoolFigures | None) -> Iterator[str]:
     if pool.crowds:
         sizes = [crowd.pictures for crowd in pool.crowds]
         yield (
-            f"They seem to hold {counted(len(sizes), 'new class', 'new classes')}, with {sum(sizes):,} pictures. "
+            f"They hold {counted(len(sizes), 'crowd')} that may be of new classes, with {sum(sizes):,} pictures. "
             "To name those, give the pictures to finegrain discover."
         )
     else:

@@ -68,7 +68,7 @@ def write_review(
         "finegrain add DETECTOR labels.csv --out NEW",
         batch[shown],
         facts.iloc[shown],
-        space.points(batch.features[shown]) if space else batch.features,
+        space.points(batch[shown].features) if space else batch.features,
         {number: _proposal(detector, rows) for number, rows in table.iloc[shown].groupby("cluster")},
         {"detector": detector.info.key, "levels": detector.levels, "classes": detector.classes, "samples": list(names)},
         {
