@@ -153,14 +153,14 @@ def labelling(data: str, seed: int) -> dict[str, float]:
     return found
 
 
-def sorting(data: str, seed: int) -> dict[str, float]:
-    """The clusters of `sort`, on a random half of the pictures."""
+def sorting(data: str, share: float) -> dict[str, float]:
+    """The clusters of `sort`, on a random share of the pictures."""
     images = embedded(data, "plankton-large")
-    heap = images[np.random.default_rng(seed).random(len(images)) < 0.5]
+    heap = images[np.random.default_rng(0).random(len(images)) < share]
     clusters = cluster_heap(heap.features)[0]
     table = pd.crosstab(clusters[clusters >= 0], heap.labels.numpy()[clusters >= 0])
     purity, per_class = table.max(axis=1).sum() / table.sum().sum(), len(table) / len(heap.classes)
-    return {"purity": purity, "clusters a class": per_class, "in a cluster": (clusters >= 0).mean()}
+    return {f"purity of {len(heap):,}": purity, f"clusters a class of {len(heap):,}": per_class}
 
 
 def main() -> None:
@@ -180,8 +180,10 @@ def main() -> None:
                 {n: calibration_error(data, n, draw) for n in ("plankton-large", "chromosomes", "cars-sample")}
                 for draw in draws
             ]
-        elif name in ("suggest", "sort"):
-            rows = [(labelling if name == "suggest" else sorting)(data, draw) for draw in draws]
+        elif name == "suggest":
+            rows = [labelling(data, draw) for draw in draws]
+        elif name == "sort":
+            rows = [sorting(data, 1) | sorting(data, 0.5)]
         else:
             with_quapy = bool(find_spec("quapy")) and replace(CASES[name], unknown=0) == Case()
             rows = [row for draw in draws for row in one_draw(data, CASES[name], draw, with_quapy)]

@@ -52,7 +52,8 @@ def follow(tmp_path, monkeypatch, cli):
             for program, *words in map(partial(shlex.split, comments=True), lines):
                 assert program in ("finegrain", "make", "pip", "python3", "source")  # .ci/release covers installing.
                 if program == "finegrain":
-                    code, printed = cli(*words)
+                    searches = words[0] == "fit" and "--effort" not in words  # The search has tests of its own.
+                    code, printed = cli(*words, *["--effort", "quick"] * searches)
                     assert code == 0, printed
 
     return follow
