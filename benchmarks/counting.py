@@ -16,7 +16,7 @@ from importlib.util import find_spec
 import numpy as np
 import pandas as pd
 import torch
-from embedded import QUICK, divided, embedded, fit_embedded, pictures_of
+from embedded import QUICK, add_draw_options, divided, embedded, fit_embedded, pictures_of
 from PIL import Image, ImageEnhance, ImageFilter
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
@@ -166,11 +166,7 @@ def sorting(data: str, share: float) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--draws", type=int, default=5)
-    parser.add_argument("--first", type=int, default=0, help="The first draw. Settings were chosen on those from 100.")
-    parser.add_argument(
-        "--only", nargs="*", default=[*CASES, "probability", "suggest", "sort"], help="The cases to run."
-    )
+    add_draw_options(parser, [*CASES, "probability", "suggest", "sort"])
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     data, draws = arguments.data, range(arguments.first, arguments.first + arguments.draws)

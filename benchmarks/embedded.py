@@ -1,5 +1,7 @@
 """The real samples as features of `quick`'s backbone, for benchmarks that fit many detectors."""
 
+import argparse
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -47,3 +49,9 @@ def divided(images: ImageSet, rng: np.random.Generator) -> tuple[np.ndarray, np.
         groups = pd.factorize(images.table.group)[0]
         return classes, is_new, rng.permutation(groups.max() + 1)[groups] / (groups.max() + 1)
     return classes, is_new, pd.Series(rng.random(len(classes))).groupby(classes).rank(pct=True).to_numpy() - 1e-9
+
+
+def add_draw_options(parser: argparse.ArgumentParser, cases: Iterable[str]) -> None:
+    parser.add_argument("--draws", type=int, default=5)
+    parser.add_argument("--first", type=int, default=0, help="The first draw. Settings were chosen on those from 100.")
+    parser.add_argument("--only", nargs="*", default=list(cases), help="The cases to run.")

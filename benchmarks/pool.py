@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import torch
-from embedded import divided, embedded, fit_embedded
+from embedded import add_draw_options, divided, embedded, fit_embedded
 from sklearn.metrics import roc_auc_score
 
 from finegrain import Detector
@@ -110,9 +110,7 @@ def scale() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?")
-    parser.add_argument("--draws", type=int, default=5)
-    parser.add_argument("--first", type=int, default=0, help="The first draw. Settings were chosen on those from 100.")
-    parser.add_argument("--only", nargs="*", default=list(CASES), help="The cases to run.")
+    add_draw_options(parser, CASES)
     parser.add_argument("--scale", action="store_true")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
