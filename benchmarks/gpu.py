@@ -2,27 +2,28 @@
 
     python benchmarks/gpu.py DATA
 
-It is meant for a GPU. On a CPU, `--only predict training --pictures 200` runs the parts that are short there.
+It is meant for a GPU. On a CPU, `--only predict training --pictures 250` runs the parts that are short there.
 """
 
 import argparse
 import logging
 import multiprocessing
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 import transformers
-from embedded import divided, pictures_of
+from embedded import pictures_of
 from PIL import Image
 from sample import plain_plan
-from sklearn.metrics import roc_auc_score
+from thorough import LABELLED, catches
 from timing import empty_cache, seconds
+from torchvision.io import decode_jpeg, read_file
+from torchvision.transforms.v2.functional import resize
 
 from finegrain import Detector
 from finegrain._util import distributed
@@ -36,7 +37,7 @@ from finegrain.models.features import frozen_features
 from finegrain.training.loop import train_network
 from finegrain.training.steps import build_optimizer
 
-DEVICE, SIDE, DRAWS = distributed.device(), 224, 3
+DEVICE, SIDE, DRAWS, TIMED = distributed.device(), 224, 3, 2500
 IS_GPU = DEVICE.type == "cuda"
 
 
@@ -47,28 +48,62 @@ def finished(work: Callable[[], object]) -> float:
 
 def decode(file: Path) -> None:
     (picture := Image.open(file)).draft("RGB", (SIDE, SIDE))
-    picture.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BICUBIC)
+    picture.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+
+
+def different_copies(source: Path, count: int, folder: Path) -> list[Path]:
+    """So many JPEGs that no cache takes for the same. A decoder ignores what follows the picture."""
+    files = [folder / f"{number}.jpg" for number in range(count)]
+    for file, original in zip(files, cycle(find_pictures(source)), strict=False):
+        file.write_bytes(original.read_bytes() + file.stem.encode())
+    return files
+
+
+def network_rate(count: int) -> float:
+    kind, size = (torch.bfloat16, 256) if IS_GPU else (torch.float32, 8)
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small").to(DEVICE, kind).eval()
+    ready, steps = torch.randn(size, 3, SIDE, SIDE).to(DEVICE, kind), max(1, count // size // 4)
+    with torch.no_grad():
+        finished(partial(model, ready))
+        return steps * size / finished(lambda: [model(ready) for _ in range(steps)])
+
+
+def decode_on_device(files: list[Path]) -> None:
+    for start in range(0, len(files), 128):
+        contents = [read_file(str(file)) for file in files[start : start + 128]]
+        torch.stack([resize(picture, [SIDE, SIDE]) for picture in decode_jpeg(contents, "RGB", DEVICE)])
+
+
+def rates_on(files: list[Path], detector: Detector, network: float) -> Iterator[str]:
+    with multiprocessing.get_context("fork").Pool(usable_cores()) as cores:
+        decoding = len(files) / seconds(partial(cores.map, decode, files))
+    yield f"  Limits, in pictures a second: the bare network {network:,.0f}, bare decoding {decoding:,.0f}"
+    trunk = detector.encoder.network.frozen_trunk()
+    works = {
+        "predict": partial(detector.predict, files),
+        "embedding for quick": lambda: frozen_features(trunk, detector.read(files).hashed()),
+    }
+    for name, work in works.items():
+        rate = len(files) / finished(work)
+        yield f"  {name}: {rate:,.0f} a second, {rate / min(network, decoding):.0%} of the slower limit"
+    finished(partial(decode_on_device, some := files[:1024]))
+    rate = len(some) / finished(partial(decode_on_device, some))
+    yield f"  torchvision's decoder on the device: {rate:,.0f} a second"
 
 
 def predict(data: Path, count: int) -> Iterator[str]:
-    files = find_pictures(data / "plankton-large")[:count]
-    with multiprocessing.get_context("fork").Pool(usable_cores()) as cores:
-        cores.map(decode, files)  # Nobody pays for the first read from the disk.
-        decoding = len(files) / seconds(partial(cores.map, decode, files))
-    kind, size = (torch.bfloat16, 256) if IS_GPU else (torch.float32, 8)
-    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small").to(DEVICE, kind).eval()
-    ready, steps = torch.randn(size, 3, SIDE, SIDE).to(DEVICE, kind), max(1, len(files) // size // 4)
-    with torch.no_grad():
-        finished(partial(model, ready))
-        network = steps * size / finished(lambda: [model(ready) for _ in range(steps)])
-    detector = Detector.fit(files[:40], [0, 1] * 20, effort="quick")
-    rates = {"predict": len(files) / finished(partial(detector.predict, files))}
-    with empty_cache():
-        trunk, images = detector.encoder.network.frozen_trunk(), detector.read(files)
-        rates["embedding for quick"] = len(files) / finished(lambda: frozen_features(trunk, images.hashed()))
-    yield f"Limits, in pictures a second: the bare network {network:,.0f}, bare decoding {decoding:,.0f}"
-    for name, rate in rates.items():
-        yield f"{name}: {rate:,.0f} a second, {rate / min(network, decoding):.0%} of the slower limit"
+    """The network limits small pictures, and on a GPU the decoding limits photographs."""
+    labelled = pictures_of(str(data), "plankton")
+    detector, network = fit_pictures(labelled[: min(480, count)], fit_options("quick", ())), network_rate(count)
+    for name, some in {"plankton/images": count, "fgvc-aircraft-2013b": count // 5}.items():
+        with empty_cache() as folder:
+            yield f"{some:,} JPEGs from {name}"
+            yield from rates_on(different_copies(data / name, some, folder), detector, network)
+    if IS_GPU:
+        with empty_cache() as folder:
+            on_cpu, files = Detector.load(detector.save(folder / "made"), device="cpu"), labelled[::10]
+            same = (on_cpu.predict(files).verdict == detector.predict(files).verdict).mean()
+        yield f"The CPU gives the same verdict for {same:.1%} of {len(files)} pictures"
 
 
 def training(data: Path, count: int) -> Iterator[str]:
@@ -102,25 +137,14 @@ def training(data: Path, count: int) -> Iterator[str]:
 
 
 def thorough(data: Path, count: int) -> Iterator[str]:
-    """A fifth of the classes is unknown. Plankton has a quarter labelled and half as the pool; chromosomes no pool."""
-    for name, labelled in {"plankton-large": 0.25, "chromosomes": 0.75}.items():
-        images, rows = pictures_of(str(data), name), []
-        for draw in range(DRAWS):
-            _, is_new, lots = divided(images, np.random.default_rng(draw))
-            train, is_test, started = images[(lots < labelled) & ~is_new], lots >= 0.75, time.perf_counter()
-            fitted, took = [fit_pictures(train, fit_options("thorough", ()))], time.perf_counter() - started
-            if len(pool := images[(lots >= labelled) & ~is_test]):
-                fitted.append(fitted[0].add(unlabelled=fitted[0].encode(pool).features.numpy()))
-            test, row = fitted[0].encode(images[is_test]).features.numpy(), {"pictures": len(train), "seconds": took}
-            for side, detector in zip(("alone", "pooled"), fitted, strict=False):
-                table, new = detector.predict(test), is_new[is_test]
-                row |= {
-                    f"{side} accepted": (table.verdict == "known")[~new].mean(),
-                    f"{side} caught": (table.verdict != "known")[new].mean(),
-                    f"{side} AUROC": roc_auc_score(new, table.novelty),
-                }
-            rows.append(row)
-        yield f"thorough on {name}, the mean of {DRAWS} draws: {pd.DataFrame(rows).mean().round(3).to_dict()}"
+    plankton = pictures_of(str(data), "plankton-large")
+    some = plankton[np.sort(np.random.default_rng(0).permutation(len(plankton))[:TIMED])]
+    files = [some.sources[""].locate(path) for path in some.table.path]
+    with empty_cache():
+        took = seconds(lambda: Detector.fit(files, some.table.lineage, effort="thorough"))
+    yield f"thorough on {TIMED:,} pictures, from an empty cache: {took:.0f} s"
+    for name in LABELLED:
+        yield from catches(str(data), name, range(DRAWS))
 
 
 def main() -> None:
@@ -128,7 +152,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--pictures", type=int, default=10_000, help="How many to time prediction and training on.")
+    parser.add_argument("--pictures", type=int, default=30_000, help="How many to time prediction and training on.")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     print(environment()["hardware"])

@@ -13,10 +13,9 @@ from sample import Jpegs, best_settings, files_of, plans_of
 from timing import Result, empty_cache, seconds
 from torch.utils.data import DataLoader
 
-from finegrain._util.devices import on_device
+from finegrain._util.devices import batch_size_for, on_device
 from finegrain.data.store import stored_images
 from finegrain.models.build import Blueprint
-from finegrain.models.features import batch_size_for
 from finegrain.scores import SCORES
 from finegrain.study.evaluate.outputs import SavedOutputs, predictions
 from finegrain.study.evaluate.scorer import Scorer

@@ -14,6 +14,7 @@ import torch
 import finegrain
 from finegrain.detector.search import thorough
 from finegrain.models import cost
+from finegrain.models.features import frozen_backbone
 
 cost.measure_latency = partial(cost.measure_latency, seconds=0)
 
@@ -23,10 +24,17 @@ def tune(backbone, folder):
     pictures, labels = torch.randint(255, (208, 8, 8, 3)).byte().numpy(), list(range(8)) * 26
     keys = {"backbone": backbone, "image_size": 16, "depth": 1, "views": "mirror", "readout": ["class", "spread"]}
     keys = {"model": keys | {"shrinkage": 0.2}, "train": {"epochs": 2, "batch_size": 64}, "detector": {"novel": "knn"}}
-    merits = iter([0.5, 0.9])  # So that the tuned backbone is kept, though noise can teach it nothing.
+    merits = iter([0.5, 0.9, 0.6])  # So that the copy is kept beside the frozen backbone, though it learns only noise.
     with patch.object(thorough, "by_class", lambda *_: pd.DataFrame([[next(merits)] * 2])):
         detector = finegrain.Detector.fit(pictures, labels, effort="thorough", set=keys)
     assert "tuned backbone is kept" in detector.info.adaptation["tuning"]
+    frozen, tuned = (member.net.state_dict() for member in detector.encoder.network.backbone.members)
+    published = frozen_backbone(detector.encoder.model.model_copy(update={"backbone": backbone})).members[0]
+    kept = [
+        all(torch.equal(own[name].cpu(), weight.cpu()) for name, weight in published.net.state_dict().items())
+        for own in (frozen, tuned)
+    ]
+    assert kept == [True, False]
     finegrain.Detector.load(detector.save(folder)).add(pictures[:3] // 2, ["new"] * 3).predict(pictures[:2])
     return SimpleNamespace(info={"scores": []})
 

@@ -154,7 +154,7 @@ def test_a_larger_backbone_sees_fewer_pictures_and_the_winner_sees_none_twice(fo
 
     sample, trunk = search.search_sample(pictures.labelled, 64)[0], frozen_backbone(choice.model)
     direct = torch.cat([trunk.frozen_part(b) for b in pixel_inputs(sample, choice.model).batches(CPU)])
-    monkeypatch.delattr("finegrain.models.features.streamed")
+    monkeypatch.delattr("finegrain.models.features.decoded_batches")
     kept = torch.cat(list(cached_features(trunk, sample).batches(CPU)))
     torch.testing.assert_close(kept, direct, atol=1e-4, rtol=0)
 
@@ -168,13 +168,16 @@ def test_a_costly_winner_gets_a_light_copy_that_is_stored_with_it(folder, small_
     assert (plan.model.image_size, plan.model.depth, plan.tuning.frozen_blocks) == ((size, size), depth, 0)
     assert plan.tuning.epochs >= 8
 
-    trunk, images = tuning.beside(frozen_backbone(winner), plan.member, plan.views), torch.rand(2, 3, 32, 32)
     small = frozen_backbone(plan.model.model_copy(update={"views": plan.views})).members[0]
-    expected = small(torch.nn.functional.interpolate(images, size, mode="area"))
-    loaded = build_backbone(trunk.settings, json.loads(json.dumps(trunk.architecture()))).eval()
-    loaded.load_state_dict(trunk.state_dict())
-    for each in (trunk, loaded):
-        torch.testing.assert_close(each(images)[:, -small.width :], expected)
+    images, frozen = torch.rand(2, 3, 32, 32), frozen_backbone(winner)
+    own = small(torch.nn.functional.interpolate(images, size, mode="area"))
+    for other, expected in ((frozen, torch.cat([frozen(images), own], dim=1)), (None, own)):
+        trunk = tuning.trunk_with(plan.member, plan.views, other)
+        stored = ModelSettings.model_validate(trunk.settings.dump()), json.loads(json.dumps(trunk.architecture()))
+        (loaded := build_backbone(*stored).eval()).load_state_dict(trunk.state_dict())
+        for each in (trunk, loaded):
+            torch.testing.assert_close(each(images), expected)
+            assert each.parts == ((frozen.width, small.width) if other else ())
 
 
 def test_the_learning_rate_falls_with_the_blocks_that_are_tuned_unless_it_is_given():
@@ -237,13 +240,13 @@ def test_tuning_never_sees_what_judges_it_and_goes_on_after_a_kill(folder, small
     is_learnt = detector.examples.labelled.table.id.isin(second.id).to_numpy()
     unseen = (~objects.isin(objects[is_learnt])).sum()  # A near copy of a learnt picture counts as learnt.
     assert detector.estimate["judged"] == unseen >= 60
-    (frozen, copy), model = detector.encoder.network.backbone.members, detector.encoder.model
-    published = backbone_of(keys["model.backbone"], depth=2, readout=["spread"], views="mirror")
+    (copy,), model = detector.encoder.network.backbone.members, detector.encoder.model
+    published = backbone_of(keys["model.backbone"], depth=2, readout=["spread"])
     images, pictures = torch.rand(2, 3, 16, 16), specimens(range(CLASSES), 1, 5)[0]
     assert (copy.settings.views, detector.embed(pictures)) == ("one", pytest.approx(made.embed(pictures), abs=1e-4))
-    torch.testing.assert_close(frozen(images), published.members[0](images))
-    assert not torch.allclose(frozen(images), copy(images), atol=1e-2)
-    assert model.in_words().startswith("dinov2 beside tuned dinov2")
+    assert not torch.allclose(published.members[0](images), copy(images), atol=1e-2)
+    assert model.in_words().startswith("tuned dinov2") and "in place of" in detector.info.adaptation["tuning"]
+    assert detector.info.settings.novel.name == "angular_discriminant"
     assert "only inside its detector" in faults_of(frozen_backbone, model)
 
     changed = detector.add(*specimens([CLASSES], 20, 2)).edit(remove="0")

@@ -171,7 +171,7 @@ def test_a_picture_is_embedded_once_across_a_kill_and_across_commands(folder, tm
 
     monkeypatch.setenv("FINEGRAIN_CACHE", str(tmp_path / "cache"))
     (
-        monkeypatch.setattr("finegrain.models.features._SHARD_ROWS", 10),
+        monkeypatch.setattr("finegrain.models.features._CPU_SHARD_ROWS", 10),
         monkeypatch.setattr(Backbone, "frozen_part", dying),
     )
     with pytest.raises(KeyboardInterrupt):

@@ -88,6 +88,7 @@ def test_a_device_that_is_not_there_is_named(tmp_path, monkeypatch):
 def test_the_gpu_and_the_cpu_give_the_same_verdicts(trained, tmp_path):
     finegrain.export(trained, tmp_path / "detector")
     pictures = [row["image"] for name in ("test", "L3") for row in finegrain.load_dataset(trained)[name]]
+    pictures = (pictures * 600)[:600]  # So many are decoded in processes.
     here, there = (
         finegrain.Detector.load(tmp_path / "detector", device=name).predict(pictures) for name in ("cpu", "cuda")
     )

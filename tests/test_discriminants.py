@@ -19,6 +19,7 @@ from finegrain.scores import SCORES
 from finegrain.scores.base import Fitted, head_logits
 from finegrain.scores.discriminant_head import discriminant_head
 from finegrain.scores.fit_data import FitData
+from finegrain.scores.gaussian import whitening
 from finegrain.study.evaluate.prohoc import ProHOC, node_masses
 
 
@@ -31,6 +32,25 @@ def known_of(world, count=20, **options):
 def values(score, known, features):
     score = SCORES.parse(score)
     return Fitted(score, score.fit(known))(Outputs(features=torch.as_tensor(features))).numpy()
+
+
+@pytest.mark.parametrize("shrinkage", [0.2, None])
+def test_few_images_get_the_same_scores_in_their_own_span(shrinkage):
+    known = replace(known_of(World(makers=2, models=2, width=90), 8), is_balanced=True)
+    small, is_out = known.in_own_span(), torch.arange(len(known.labels)) % 4 == 0
+    score = {"name": "angular_discriminant", "shrinkage": shrinkage}
+    found = [values(score, data.without(is_out), data.outputs.features[is_out]) for data in (known, small)]
+    assert small.outputs.features.shape == (len(known.labels),) * 2 < (len(known.labels), 90)
+    assert found[1] == pytest.approx(found[0], rel=1e-7)
+
+
+@pytest.mark.parametrize("threads", [1, 16])
+@pytest.mark.parametrize("count", [5, 50])
+def test_whitening_inverts_the_covariance_on_few_cores_and_on_many(monkeypatch, threads, count):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    covariance = np.cov(np.random.default_rng(0).normal(size=(12, count)))
+    whiten = whitening(torch.tensor(covariance), count, 0).numpy()
+    assert whiten @ whiten.T == pytest.approx(np.linalg.pinv(covariance, 1e-10), abs=1e-8)
 
 
 def test_the_relative_discriminant_and_its_head_agree_with_scikit_learn():

@@ -52,8 +52,14 @@ def test_a_quoted_cell_may_still_hold_lines_and_separators(tmp_path, mark):
 
 def test_on_mps_nothing_has_its_channels_last_and_no_copy_outlives_its_source():
     class Source:
-        def to(self, device, non_blocking):
-            return non_blocking
+        is_cpu, is_pinned = True, False
+
+        def pin_memory(self):
+            self.is_pinned = True
+            return self
+
+        def to(self, device, non_blocking=False):
+            return non_blocking and self.is_pinned
 
     found = {
         name: (memory_format(torch.device(name)), sent_to(torch.device(name), Source())) for name in ("mps", "cuda")

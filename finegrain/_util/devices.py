@@ -1,9 +1,10 @@
 """Moving networks to their device, seeding it, and describing it."""
 
+import math
 import os
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -31,7 +32,22 @@ def memory_format(device: torch.device) -> torch.memory_format:
 
 def sent_to(device: torch.device, tensor: Tensor) -> Tensor:
     """Only CUDA keeps the source alive while it copies. MPS may read it once it is freed: pytorch/pytorch#139550."""
-    return tensor.to(device, non_blocking=device.type == "cuda")
+    if device.type != "cuda" or not tensor.is_cpu:
+        return tensor.to(device)
+    return tensor.pin_memory().to(device, non_blocking=True)  # From other memory, the copy would wait for the device.
+
+
+_CPU_PIXELS, _DEVICE_PIXELS = 500_000, 8_000_000
+
+
+def batch_size_for(size: Sequence[int], device: torch.device) -> int:
+    """Count the pictures of this size that a network should take at once, when it does not train."""
+    if device.type == "cpu":
+        count, cores = max(1, min(256, _CPU_PIXELS // math.prod(size))), torch.get_num_threads()
+        return -(-count // cores) * cores  # In int8 each core takes an image, and none should stand idle.
+    # A fast GPU finishes fewer before Python has sent it the next step.
+    count = (_DEVICE_PIXELS if device.type == "cuda" else _DEVICE_PIXELS // 4) // math.prod(size)
+    return 1 << min(256, max(4, count)).bit_length() - 1
 
 
 @contextmanager

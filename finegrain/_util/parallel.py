@@ -1,12 +1,18 @@
 """Working on all cores, and knowing whether a launcher started this process."""
 
+import gc
+import multiprocessing
 import os
+import signal
+import sys
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
-from typing import TypeVar
+from itertools import chain
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -31,9 +37,9 @@ def usable_cores() -> int:
 
 
 T = TypeVar("T")
-
-
 R = TypeVar("R")
+_MOST_WORKERS, _FEWEST_CORES, _FEWEST_FILES, _FILES_AT_ONCE = 32, 4, 512, 64
+"""Threads keep up with fewer cores, and finish fewer files before processes would have started."""
 
 
 def in_threads(
@@ -43,8 +49,62 @@ def in_threads(
 
     An item may count for several, as a frame does for its boxes.
     """
+    return _in_order(ThreadPoolExecutor(min(_MOST_WORKERS, usable_cores())), work, items, ahead, weight)
+
+
+def processes_for(files: int) -> int:
+    """Count the processes that should read so many files: none if threads will do, or if forking is not safe."""
+    may_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+    is_worth_it = files >= _FEWEST_FILES and usable_cores() >= _FEWEST_CORES
+    return min(_MOST_WORKERS, usable_cores() - 1) if may_fork and is_worth_it else 0
+
+
+def in_processes(work: Callable[[int], R], count: int, processes: int, ahead: int) -> Iterator[R]:
+    """Map `work` over `range(count)`, with at most `ahead` results begun that the reader has not finished with.
+
+    The processes are forked, so `work` may use anything that this one holds. Only its results are sent.
+    """
+    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _become_worker, (work,))
+    return _in_order(pool, _do_work, range(count), ahead)
+
+
+def on_all_cores(work: Callable[[T], R], items: Sequence[T], processes: int) -> Iterator[R]:
+    """Map `work` over files. Python runs one thread at a time, so many cores need `processes`."""
+    if not processes:
+        return in_threads(work, items)
+
+    def of_part(number: int) -> list[R]:
+        return list(map(work, items[number * _FILES_AT_ONCE : (number + 1) * _FILES_AT_ONCE]))
+
+    return chain.from_iterable(in_processes(of_part, -(-len(items) // _FILES_AT_ONCE), processes, 4 * processes))
+
+
+_work: Callable[[int], Any]
+
+
+def _become_worker(work: Callable[[int], Any]) -> None:
+    global _work
+    _work = work
+    gc.freeze()  # Collecting the parent's tensors would call CUDA, which a forked process must not.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _do_work(number: int) -> Any:
+    return _work(number)
+
+
+def _in_order(
+    pool: Executor, work: Callable[[T], R], items: Iterable[T], ahead: int, weight: Callable[[T], int] = lambda _: 1
+) -> Iterator[R]:
     pending: deque[tuple[Future[R], int]] = deque()
-    pool, load = ThreadPoolExecutor(min(32, usable_cores())), 0
+    load = 0
     try:
         for item in items:
             pending.append((pool.submit(work, item), weight(item)))

@@ -137,7 +137,7 @@ def as_pictures(given: Any, may_be_grey: bool) -> list[Picture] | None:
 
 def _pictures_in(item: Any, number: int) -> Sequence[Picture]:
     if isinstance(item, str | os.PathLike):
-        return find_pictures(Path(item)) if Path(item).is_dir() else [item]
+        return find_pictures(Path(item)) if os.path.isdir(item) else [item]
     if isinstance(item, Image.Image):
         return [item]
     if hasattr(item, "read"):

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from finegrain._util.errors import InputError, counted
 from finegrain._util.hashing import digest, digest_bytes
-from finegrain._util.parallel import in_threads
+from finegrain._util.parallel import in_threads, on_all_cores, processes_for
 from finegrain._util.tensors import chunks, in_chunks
 from finegrain.data.decode import SQUEEZED, THUMBNAIL_SIDE, Framing, PictureError, Size, preview, thumbnail
 from finegrain.data.groups import groups_of
@@ -221,12 +221,18 @@ class ImageSet:
                 return "", str(error)
 
         files = _by_file(self.table[self.is_usable & (digests == "")])
-        for rows, (found, error) in zip(files, in_threads(read, files), strict=True):
-            digests[[row.Index for row in rows]], errors[[row.Index for row in rows]] = found, error
+        for rows, (found, error) in zip(files, on_all_cores(read, files, self.processes(len(files))), strict=True):
+            for row in rows:
+                digests[row.Index], errors[row.Index] = found, error
         banners = {key: source.reading.banner for key, source in self.sources.items()}
         keys = zip(digests, self.table.box, self.table.source, strict=True)
         hashes = [own and digest(own, box, banners[source]) for own, box, source in keys]
         return self.assign(digest=digests, hash=hashes, error=errors)
+
+    def processes(self, files: int) -> int:
+        """Count the processes that should read so many of its files. With none, threads do."""
+        count = processes_for(files)
+        return count if count and all(source.is_fork_safe() for source in self.sources.values()) else 0
 
     def file_order(self) -> NDArray[np.intp]:
         """Positions that put the boxes of each frame side by side, so that it is decoded once."""
@@ -235,7 +241,7 @@ class ImageSet:
     def decoded(
         self, size: Size | None, draft: bool = True, framing: Framing = SQUEEZED, ahead: int = 256
     ) -> Iterator[Pixels | PictureError]:
-        """Yield each picture's pixels, or why it has none. All cores work `ahead` of the caller."""
+        """Yield each picture's pixels, or why it has none. Threads work `ahead` of the caller, unless that is 0."""
 
         def decode(rows: list[Any]) -> list[Pixels | PictureError]:
             source, path, boxes = self.sources[rows[0].source], rows[0].path, [row.box for row in rows]
@@ -248,13 +254,12 @@ class ImageSet:
             return source.reading.decode(content, boxes, size, draft, framing)
 
         files = _by_file(self.table)
-        return chain.from_iterable(in_threads(decode, files, ahead, len) if files[1:] else map(decode, files))
+        is_shared = ahead and files[1:]
+        return chain.from_iterable(in_threads(decode, files, ahead, len) if is_shared else map(decode, files))
 
     def pixels(self, size: Size | None, draft: bool = True, framing: Framing = SQUEEZED) -> Iterator[Pixels]:
         """Yield the pixels of pictures that have been checked, and refuse one that is broken now."""
-        return self.sound_pixels(self.decoded(size, draft, framing))
-
-    def sound_pixels(self, decoded: Iterable[Pixels | PictureError]) -> Iterator[Pixels]:
+        decoded = self.decoded(size, draft, framing)
         for source, path, found in zip(self.table.source, self.table.path, decoded, strict=True):
             if isinstance(found, PictureError):
                 raise self.sources[source].unusable(path, found)

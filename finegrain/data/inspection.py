@@ -17,7 +17,7 @@ from scipy.spatial import KDTree
 from finegrain._util.cache import cached_rows
 from finegrain._util.errors import Faults, counted
 from finegrain._util.hashing import digest
-from finegrain._util.parallel import in_threads
+from finegrain._util.parallel import in_threads, on_all_cores, processes_for
 from finegrain._util.paths import cache_folder
 from finegrain._util.progress import log
 from finegrain.data.boxes.cropping import Cropping
@@ -94,9 +94,10 @@ def inspect(
     present = sorted(keys, key=lambda index: records[index].path) if source.reading.cropping else list(keys)
 
     def compute(positions: list[int]) -> Iterator[NDArray[Any]]:
-        wanted = (records[present[position]] for position in positions)
+        wanted = [records[present[position]] for position in positions]
         if not source.reading.cropping:
-            return in_threads(partial(_print, source), wanted)
+            processes = processes_for(len(wanted)) if source.is_fork_safe() else 0
+            return on_all_cores(partial(_print, source), wanted, processes)
         frames = (list(run) for _, run in groupby(wanted, lambda record: record.path))
         return chain.from_iterable(in_threads(partial(_frame_prints, source), frames))
 

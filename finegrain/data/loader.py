@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -27,7 +27,6 @@ _KNOWN, _OUTLIERS, _AUGMENTED = 0, 1, 2
 _PREFETCHED = 4
 _RESIDENT_SHARE = 0.15
 """A set stays on the device if it takes no more than this share of its memory."""
-T = TypeVar("T")
 Pick = tuple[int, int]
 """An image's position, and which time over the set this is."""
 
@@ -172,26 +171,6 @@ class Loader:
 
 def _on_device(rows: Rows, device: torch.device) -> Tensor:
     return torch.cat([torch.from_numpy(rows.take(range(len(rows))[part])).to(device) for part in chunks(len(rows), 16)])
-
-
-@dataclass
-class _Parts(Dataset[Any]):
-    work: Callable[[slice], Any]
-    size: int
-
-    def __getitem__(self, start: int) -> Any:
-        return self.work(slice(start, start + self.size))
-
-
-def in_workers(work: Callable[[slice], T], count: int, size: int, workers: int) -> Iterator[T]:
-    """Do `work` on each part of `count` items in other processes, ahead of the reader. Threads would share one core."""
-    options: dict[str, Any] = {"collate_fn": _as_it_is, "prefetch_factor": _PREFETCHED, "generator": torch.Generator()}
-    with _without_main_script():
-        return iter(DataLoader(_Parts(work, size), None, sampler=range(0, count, size), num_workers=workers, **options))
-
-
-def _as_it_is(part: T) -> T:
-    return part
 
 
 @contextmanager

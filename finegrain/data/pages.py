@@ -4,7 +4,6 @@ import io
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
 from PIL import ExifTags, TiffImagePlugin
 
@@ -33,7 +32,7 @@ def warn_of_further_pages(pictures: Iterable[object]) -> None:
 
 def _has_further_pages(picture: bytes | str | os.PathLike[str]) -> bool:
     """Previews, masks and the overviews of a pyramid are no pages."""
-    if not isinstance(picture, bytes) and Path(picture).suffix.lower() not in (".tif", ".tiff"):
+    if not isinstance(picture, bytes) and not os.fspath(picture).lower().endswith((".tif", ".tiff")):
         return False
     file = io.BytesIO(picture) if isinstance(picture, bytes) else os.fspath(picture)
     with suppress(Exception), TiffImagePlugin.TiffImageFile(file) as tiff:  # Whoever decodes it reports any damage.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ from finegrain.detector.irrelevant import blank_pictures
 from finegrain.detector.options import FitOptions
 from finegrain.detector.pool_pictures import as_pool, sampled
 from finegrain.detector.search.search import Choice, choose_backbone, choose_score
-from finegrain.detector.search.thorough import Tuned, tune
+from finegrain.detector.search.thorough import Tuned, tune, tuned_settings
 from finegrain.detector.thumbnails import Thumbnails
 from finegrain.detector.trials import TrialReader
 from finegrain.models.encoder import Encoder
@@ -173,7 +173,7 @@ def fit_pictures(
         info = _with_tuning(info, tuned, options)
         if tuned.trunk:
             images = images.with_features(frozen_features(tuned.trunk, images))
-            model = model.model_copy(update={"backbone": tuned.trunk.settings.backbone})
+            model = cast(ModelSettings, tuned.trunk.settings)
             encoder = Encoder(Classifier(tuned.trunk, len(images.classes)), model, images.reading, tuned.learnt_from)
     pool = pool and encoder.encode(pool, cache=True)
     detector = _first_detector(encoder, images, info, pool)
@@ -221,7 +221,7 @@ def _with_best_score(
 def _with_tuning(info: DetectorInfo, tuned: Tuned, options: FitOptions) -> DetectorInfo:
     """A tuned backbone has no class left to hide, and keeps the score that it was judged with."""
     adaptation = (info.adaptation or {}) | {"tuning": tuned.account, "hidden": tuned.hidden or {}}
-    settings = options.recipe.detector if tuned.trunk else info.settings
+    settings = tuned_settings(options) if tuned.trunk else info.settings
     return info.model_copy(update={"settings": settings, "adaptation": adaptation})
 
 

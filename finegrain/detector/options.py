@@ -67,6 +67,8 @@ def fit_options(
         given = given.overlaid(layer)
     best, fast = (read_document(shipped("recipes")[name]) for name in ("bases/best", "bases/fast"))
     base = best.overlaid(fast).overlaid(Document({"detector": {"by_class": True}}))
+    if distributed.device().type != "cpu":  # There, int8 is slower than the plain network.
+        base = base.overlaid(Document({"model": {"inference": "auto"}}))
     recipe = validate(FitRecipe, base.without("version", "extends", "scores", "train").overlaid(given), faults)
     model, settings = recipe.model, recipe.detector
     if model.freeze != "all" or model.head.name != "linear" or not settings.uses_folds:

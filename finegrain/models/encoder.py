@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from finegrain._util.devices import batch_size_for
 from finegrain._util.hashing import digest
 from finegrain._util.paths import cache_folder
 from finegrain._util.tensors import chunks, joined, room_for, tensors_digest
@@ -18,8 +19,8 @@ from finegrain.data.decode import PictureError
 from finegrain.data.imageset import ImageSet
 from finegrain.data.reading import Pixels, ReadOptions
 from finegrain.models.backbones.base import Backbone
-from finegrain.models.decoding import decoded_for
-from finegrain.models.features import Inputs, batch_size_for, cached_features, head_of, streamed, through_cache
+from finegrain.models.decoding import Decoded, decoded_batches, in_batches, run_batches
+from finegrain.models.features import Inputs, cached_features, head_of, through_cache
 from finegrain.models.heads.linear import Classifier
 from finegrain.models.network import Network
 from finegrain.models.outputs import Outputs
@@ -78,33 +79,34 @@ class Encoder:
         if cache and len(rows):
             errors, parts = self._from_cache(images[rows])
             return self._with_outputs(images, rows, errors, parts)
-        return self.encode_decoded(images, self.decoded(images[rows]), rows)
+        return self._of_batches(images, decoded_batches(images[rows], self.model, self.network.device), rows)
 
     def decoded(self, images: ImageSet) -> Iterator[Pixels | PictureError]:
-        return decoded_for(images, self.model, self.network.device, 2 * self.batch_size)
+        return images.decoded(self.model.stored_size, self.model.draft, self.model.framing, 2 * self.batch_size)
 
-    def encode_decoded(self, images: ImageSet, decoded: Iterable[Pixels | PictureError], rows: np.ndarray) -> ImageSet:
-        """Run the network on pixels that `decoded` has made of these `rows` of the set."""
-        errors: list[str] = []
+    def encode_decoded(self, decoded: Sequence[Pixels | PictureError]) -> ImageSet:
+        """Run the network on pixels that `decoded` has made, and return a set with a row for each."""
+        batches = in_batches(decoded, self.model, self.network.device)
+        return self._of_batches(ImageSet.of(len(decoded)), batches, np.arange(len(decoded)))
 
-        def sound() -> Iterator[Pixels]:
-            for pixels in decoded:
-                errors.append(str(pixels) if isinstance(pixels, PictureError) else "")
-                if not isinstance(pixels, PictureError):
-                    yield pixels
-
-        parts = list(map(self._run, streamed(sound(), self.model, self.network.device)))
-        return self._with_outputs(images, rows, errors, parts)
+    def _of_batches(self, images: ImageSet, batches: Iterable[Decoded], rows: np.ndarray) -> ImageSet:
+        found = list(run_batches(self._infer, batches))
+        errors = [str(error or "") for _, some in found for error in some]
+        return self._with_outputs(images, rows, errors, (Outputs(outputs) for outputs, _ in found if outputs))
 
     def outputs_of(self, images: ImageSet) -> Outputs:
         """The outputs of an encoded set. A linear head makes the logits again where they are not stored."""
         return Outputs(images.outputs, None if "logits" in images.outputs else head_of(self.network))
 
     def _run(self, inputs: Tensor) -> Outputs:
+        return Outputs({name: tensor.cpu() for name, tensor in self._infer(inputs).items()})
+
+    def _infer(self, inputs: Tensor) -> dict[str, Tensor]:
+        """Compute the outputs, without waiting for the device."""
         network = self.network
         # Hooks and dropout passes keep state in the layers, which detectors made by `add` share.
         with _RUNNING.setdefault(network.frozen_trunk() or network, threading.Lock()):
-            outputs = Outputs({name: tensor.float().cpu() for name, tensor in network.infer(inputs).items()})
+            outputs = {name: tensor.float() for name, tensor in network.infer(inputs).items()}
             if self.probe:
                 outputs[PROBED] = self.probe.run(network, inputs)
         return outputs

@@ -1,8 +1,7 @@
 """Running a network over many images, through the cache of frozen backbones' features."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +13,24 @@ from torch import Tensor
 
 from finegrain._util import distributed
 from finegrain._util.cache import cached_rows
-from finegrain._util.devices import on_device, seeded
+from finegrain._util.devices import batch_size_for, on_device, seeded
 from finegrain._util.paths import cache_folder
 from finegrain._util.progress import progress
 from finegrain._util.rows import JoinedRows, Rows, StackedRows
 from finegrain._util.tensors import joined
-from finegrain.data.decode import PictureError, Size
+from finegrain.data.decode import Size
 from finegrain.data.imageset import LABELLED, ImageSet
 from finegrain.data.loader import as_input
-from finegrain.data.reading import Pixels
 from finegrain.data.store import centre_crop, stored_images
 from finegrain.models.backbones.base import Backbone
 from finegrain.models.backbones.build import build_backbone
 from finegrain.models.backbones.settings import BackboneSettings
 from finegrain.models.backbones.side_by_side import SideBySide
-from finegrain.models.decoding import decoded_for
+from finegrain.models.decoding import decoded_batches, run_batches
 from finegrain.models.heads.linear import Classifier
 from finegrain.models.network import Network
 from finegrain.models.outputs import Outputs
 from finegrain.models.settings import ModelSettings
-
-_PIXELS_PER_BATCH = {"cpu": 500_000, "cuda": 12_000_000}
 
 
 @dataclass(frozen=True)
@@ -57,26 +53,13 @@ class Inputs:
             yield as_input(centre_crop(rows, self.size) if self.size else rows, device)
 
 
-def batch_size_for(size: Size, device: torch.device) -> int:
-    count = max(1, min(256, _PIXELS_PER_BATCH.get(device.type, _PIXELS_PER_BATCH["cpu"]) // (size[0] * size[1])))
-    cores = torch.get_num_threads() if device.type == "cpu" else 1
-    return -(-count // cores) * cores  # In int8 each core takes an image, and none should stand idle.
-
-
 def pixel_inputs(images: ImageSet, settings: BackboneSettings) -> Inputs:
     """Get the pictures from the store, for work that reads them more than once."""
     return Inputs(stored_images(images, settings.stored_size, settings.draft, settings.framing), settings.image_size)
 
 
-def streamed(pixels: Iterable[Pixels], settings: BackboneSettings, device: torch.device) -> Iterator[Tensor]:
-    """Batch decoded pictures as they come, and keep none."""
-    remaining, count = iter(pixels), batch_size_for(settings.image_size, device)
-    while batch := list(islice(remaining, count)):
-        yield as_input(np.stack([centre_crop(one, settings.image_size) for one in batch]), device)
-
-
-_SHARD_ROWS = 512
-"""Few, since a backbone may take minutes over them, and a killed process loses its last shard."""
+_CPU_SHARD_ROWS, _DEVICE_SHARD_ROWS = 512, 32_768
+"""A killed process loses its last shard, which should hold a minute's work at most. Each starts the decoding anew."""
 
 
 def model_inputs(network: Network, images: ImageSet, settings: ModelSettings) -> Inputs:
@@ -94,15 +77,12 @@ def cached_features(trunk: Backbone, images: ImageSet, may_be_broken: bool = Fal
 
 
 def _cached(trunk: Backbone, images: ImageSet, may_be_broken: bool) -> Rows:
-    @torch.no_grad()
-    def run(batch: Tensor) -> Tensor:
-        was_training = trunk.training
-        features = trunk.eval().frozen_part(batch)
+    width, was_training = (trunk.stem or trunk).width, trunk.training
+    run = torch.no_grad()(trunk.eval().frozen_part)
+    try:
+        return through_cache(_folder(trunk), images, trunk.settings, trunk.device, width, run, may_be_broken)
+    finally:
         trunk.train(was_training)
-        return features
-
-    width = (trunk.stem or trunk).width
-    return through_cache(_folder(trunk), images, trunk.settings, trunk.device, width, run, may_be_broken)
 
 
 def through_cache(
@@ -118,24 +98,24 @@ def through_cache(
     ordered = images[order := images.file_order()]
 
     def compute(positions: list[int]) -> Iterator[NDArray[np.float32]]:
-        part, count = ordered[positions], batch_size_for(settings.image_size, device)
-        decoded = decoded_for(part, settings, device)
-        decoded = decoded if may_be_broken else part.sound_pixels(decoded)
-        while some := list(islice(decoded, count)):
-            sound = (pixels for pixels in some if not isinstance(pixels, PictureError))
-            rows = (row for batch in streamed(sound, settings, device) for row in run(batch).float().cpu().numpy())
-            yield from (
-                np.full(width, np.nan, np.float32) if isinstance(one, PictureError) else next(rows) for one in some
-            )
+        part = ordered[positions]
+        places = zip(part.table.source, part.table.path, strict=True)
+        for found, errors in run_batches(lambda batch: {"": run(batch)}, decoded_batches(part, settings, device)):
+            rows = iter(found[""].float().numpy() if found else ())
+            for error, (source, path) in zip(errors, places, strict=False):
+                if error and not may_be_broken:
+                    raise part.sources[source].unusable(path, error)
+                yield np.full(width, np.nan, np.float32) if error else next(rows)
 
+    shard_rows = _CPU_SHARD_ROWS if device.type == "cpu" else _DEVICE_SHARD_ROWS
     keys, doing = ordered.table.hash.tolist(), f"Running {settings.backbone}"
-    return cached_rows(folder, keys, (width,), np.float32, compute, doing, _SHARD_ROWS).subset(order.argsort())
+    return cached_rows(folder, keys, (width,), np.float32, compute, doing, shard_rows).subset(order.argsort())
 
 
 def store_features(trunk: Backbone, images: ImageSet, features: NDArray[np.float32]) -> None:
     """Put one backbone's features into the cache, where they have been computed in another way."""
     keys = images.table.hash.tolist()
-    cached_rows(_folder(trunk), keys, (trunk.width,), np.float32, features.__getitem__, "Storing features", _SHARD_ROWS)
+    cached_rows(_folder(trunk), keys, (trunk.width,), np.float32, features.__getitem__, "Storing features")
 
 
 def _folder(trunk: Backbone) -> Path:

@@ -27,6 +27,8 @@ class Moments:
     """On how many images each feature is not zero."""
     parts: tuple[int, ...] = ()
     """The widths of runs of features that a discriminant must whiten apart, if there are any."""
+    dropped: int = 0
+    """How many more features there were, which are zero on every image. A discriminant's shrinkage counts them."""
     fits: dict[Any, Any] = field(default_factory=dict)
     """What has been computed from them, for the scores, the head and the ancestors to share."""
 

@@ -40,6 +40,8 @@ class FitData:
     """Of a discriminant head that is fitted on it."""
     parts: tuple[int, ...] = ()
     """The widths of the frozen and of the tuned features, if it has both."""
+    dropped: int = 0
+    """How many more features there were, which are zero on every image."""
     unlabelled: Tensor | None = None
     """The features of a study's unlabelled pictures."""
     parent: "FitData | None" = None
@@ -75,7 +77,8 @@ class FitData:
     @cached_property
     def moments(self) -> Moments:
         if not self.parent:
-            return replace(Moments.of(self.outputs.features, self.labels, len(self.classes)), parts=self.parts)
+            moments = Moments.of(self.outputs.features, self.labels, len(self.classes))
+            return replace(moments, parts=self.parts, dropped=self.dropped)
         left_out = (self.parent.folds.kept & ~self.folds.kept).nonzero()[:, 0]
         return self.parent.moments.without(self.outputs.features, self.labels, left_out)
 
@@ -86,6 +89,17 @@ class FitData:
         scale = moments.scale(self.is_balanced)
         freedom = max(1, moments.count - len(moments.present)) / moments.count
         return scale / ((moments.within.diagonal() * scale**2).sum() / freedom).clamp_min(1e-30).sqrt()
+
+    def in_own_span(self) -> "FitData":
+        """Turn balanced features so that all but one for each image are zero, and drop those.
+
+        A discriminant then gives the same scores, and sooner if the images are few.
+        """
+        count, width = self.outputs.features.shape
+        if count >= width:
+            return self
+        turned = torch.linalg.qr(self.outputs.features.double().T, mode="r").R.T.contiguous()
+        return replace(self, outputs=Outputs(features=turned), dropped=width - count)
 
     def without(self, left_out: Tensor) -> "FitData":
         return replace(self, parent=self, folds=self.folds.without(left_out))

@@ -17,7 +17,7 @@ from finegrain.scores.base import ModelCapabilities, Score, State, unit_length
 from finegrain.scores.fit_data import FitData
 
 Shrinkage = Annotated[float, Field(ge=0, le=1)]
-_SPREAD_IMAGES = 2000
+_SPREAD_IMAGES, _MANY_CORES = 2000, 4
 
 
 def too_wide_for_covariance(capabilities: ModelCapabilities) -> str | None:
@@ -33,11 +33,12 @@ def class_means(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return means, features - means[index]
 
 
-def whitening(covariance: Tensor, count: int, shrinkage: float | None) -> Tensor:
+def whitening(covariance: Tensor, count: int, shrinkage: float | None, dropped: int = 0) -> Tensor:
     """A matrix A with A Aᵀ the pseudo-inverse of the covariance, shrunk towards a sphere of the same size."""
-    width, size = len(covariance), covariance.diagonal().mean()
+    width = len(covariance) + dropped
+    size = covariance.diagonal().sum() / width
     if not size > 0:  # No image differs from its class's mean.
-        return torch.eye(width, dtype=covariance.dtype)
+        return torch.eye(len(covariance), dtype=covariance.dtype)
     if shrinkage is None:  # Oracle approximating shrinkage: Chen et al., 2010, arXiv:0907.4698.
         power = covariance.square().sum() / width**2
         excess = (count + 1) * (power - size**2 / width)
@@ -45,16 +46,25 @@ def whitening(covariance: Tensor, count: int, shrinkage: float | None) -> Tensor
     shrunk = (1 - shrinkage) * covariance
     shrunk.diagonal().add_(shrinkage * size)
     rounding = width * 100 * torch.finfo(shrunk.dtype).eps
-    with one_blas_thread():  # Cholesky is many times as fast as the eigenvectors, and serves if no variance is nil.
-        factor, failed = dpotrf(shrunk.numpy())
-        if not failed:
-            inverse = torch.from_numpy(np.ascontiguousarray(dtrtri(factor)[0]))
-            # The product of the two traces bounds the condition number.
-            if shrinkage > 1e-6 or shrunk.trace() * inverse.square().sum() * rounding < 1:
-                return inverse
+    # Cholesky is many times as fast as the eigenvectors, and serves if no variance is nil.
+    inverse = _inverse_factor(shrunk)
+    # The product of the two traces bounds the condition number.
+    if inverse is not None and (shrinkage > 1e-6 or shrunk.trace() * inverse.square().sum() * rounding < 1):
+        return inverse
     variances, directions = torch.linalg.eigh(shrunk)
     kept = variances > variances.max().clamp_min(0) * rounding
     return directions[:, kept] / variances[kept].sqrt()
+
+
+def _inverse_factor(covariance: Tensor) -> Tensor | None:
+    """Invert the upper Cholesky factor, if there is one. SciPy does half the work of torch, but on one core."""
+    if torch.get_num_threads() >= _MANY_CORES:
+        factor, failed = torch.linalg.cholesky_ex(covariance, upper=True)
+        identity = torch.eye(len(factor), dtype=factor.dtype)
+        return None if failed else torch.linalg.solve_triangular(factor, identity, upper=True).contiguous()
+    with one_blas_thread():
+        factor, failed = dpotrf(covariance.numpy())
+        return None if failed else torch.from_numpy(np.ascontiguousarray(dtrtri(factor)[0]))
 
 
 def discriminant(moments: Moments, is_balanced: bool, shrinkage: float | None = SHRINKAGE) -> State:
@@ -72,19 +82,21 @@ def discriminant(moments: Moments, is_balanced: bool, shrinkage: float | None = 
 def within_whitening(moments: Moments, is_balanced: bool, shrinkage: float | None) -> Tensor:
     """Compute the matrix that whitens the features' scatter within the classes."""
     if (key := ("whitening", shrinkage)) not in moments.fits:
-        moments.fits[key] = _whitening_by_part(moments, moments.scale(is_balanced), shrinkage)
+        moments.fits[key] = _whitening_by_part(moments, is_balanced, shrinkage)
     return moments.fits[key]
 
 
-def _whitening_by_part(moments: Moments, scale: Tensor, shrinkage: float | None) -> Tensor:
+def _whitening_by_part(moments: Moments, is_balanced: bool, shrinkage: float | None) -> Tensor:
     """Each part is whitened alone, and then weighted so that it sets the class means as far apart as the first does.
 
     Tuned features part the images that they have learnt all too well, so a common covariance would ignore the others.
     """
 
     def of_part(part: slice) -> Tensor:
-        within = moments.within[part, part] * scale[part].outer(scale[part])
-        return scale[part].unsqueeze(1) * whitening(within, moments.count, shrinkage)
+        if is_balanced:
+            return whitening(moments.within[part, part], moments.count, shrinkage, moments.dropped)
+        scale = moments.scale(is_balanced)[part]
+        return scale.unsqueeze(1) * whitening(moments.within[part, part] * scale.outer(scale), moments.count, shrinkage)
 
     if not moments.parts:
         return of_part(slice(None))

@@ -107,9 +107,7 @@ class Batcher:
 
     def _answers(self, jobs: Sequence[_Job]) -> list[Answer]:
         detector, pixels = self.detector, [picture for job in jobs for picture in job.pictures]
-        found = detector.judge(
-            detector.encoder.encode_decoded(ImageSet.of(len(pixels)), pixels, np.arange(len(pixels)))
-        )
+        found = detector.judge(detector.encoder.encode_decoded(pixels))
         table, verdicts = found.to_frame(), list[Verdict | None]()
         if any(job.wants_verdicts for job in jobs):
             verdicts = verdicts_of(table, found.confidences().tolist(), detector.classes)

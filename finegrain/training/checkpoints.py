@@ -24,7 +24,7 @@ class Checkpoint:
 
     def choose(self, network: Network) -> None:
         self.chosen_epoch = len(self.history)
-        self.chosen = {name: tensor.detach().cpu().clone() for name, tensor in network.state_dict().items()}
+        self.chosen = {name: tensor.detach().clone() for name, tensor in network.state_dict().items()}
 
     def save(self, path: Path, network: Network, optimizer: Optimizer) -> None:
         tensors = prefixed("weights", network.state_dict())

@@ -35,6 +35,8 @@ from finegrain.training.trackers import Record
 
 _BUILD, _EPOCH, _STEP, _FINISH = range(10, 14)
 _STANDARDISED_ON = 100_000
+_SECONDS_UNSAVED = 30
+"""A GPU may finish a small set's epoch in less time than the checkpoint takes to write."""
 
 
 def train_network(
@@ -47,6 +49,13 @@ def train_network(
     optimizer = build_optimizer(on_device(network), settings)
     state.restore(optimizer)
     parallel = None if settings.fits_at_once else distributed.in_parallel(OneCall(network))
+    saved_at = time.monotonic()
+
+    def save_if_due(optimizer: Optimizer) -> None:
+        nonlocal saved_at
+        if network.device.type == "cpu" or time.monotonic() - saved_at > _SECONDS_UNSAVED:
+            state.save(checkpoint_path, network, optimizer)
+            saved_at = time.monotonic()
 
     with progress("Training", settings.epochs * steps) as advance:
         advance(len(state.history) * steps)
@@ -75,7 +84,7 @@ def train_network(
             if settings.checkpoint == "last" or row["val_accuracy"] >= best:
                 state.choose(network)
             if epoch + 1 < settings.epochs:
-                distributed.on_main_process(partial(state.save, checkpoint_path, network, optimizer))
+                distributed.on_main_process(partial(save_if_due, optimizer))
             if record:
                 record(state.history[-1], epoch + 1)
             figures = (

@@ -43,12 +43,8 @@ _REVISION = 3
 """Raise it when the same settings come to give other weights, so that the cache is not used."""
 _REPLICATE = 1
 """OpenCV's border mode that repeats the edge, which keeps a plain background plain."""
-_ON_GPU = {"lr": 5e-5, "layer_decay": 0.85}
+_GPU_RATE, _GPU_DECAY, _GPU_BATCH, _FULL_DEPTH, _FEWEST_STEPS = 5e-5, 0.85, 64, 12, 12
 _TINT = {"name": "RGBShift", **{f"{band}_shift_limit": [-10, 10] for band in "rgb"}}
-
-
-def gpu_batch_size(pictures: int) -> int:
-    return min(64, max(16, pictures // 12))
 
 
 class _CosineNetwork(Network):
@@ -114,8 +110,12 @@ class Tuning:
             "clip_norm": 1.0,
         }
         steps = self._augmentation()
-        if member.device.type != "cpu":  # There is time for all the blocks, and for more steps of larger batches.
-            usual, steps = usual | _ON_GPU | {"batch_size": gpu_batch_size(pictures)}, [*steps, _TINT]
+        if member.device.type != "cpu":  # There is time for all the blocks, and for larger batches.
+            # A shallow copy's steps are quicker, so it takes more and smaller ones.
+            largest = _GPU_BATCH * min(_FULL_DEPTH, len(blocks_of(member.net)) or _FULL_DEPTH) // _FULL_DEPTH
+            usual["batch_size"] = max(usual["batch_size"], min(largest, pictures // _FEWEST_STEPS))
+            usual |= {"lr": max(usual["lr"], _GPU_RATE), "layer_decay": _GPU_DECAY}
+            steps.append(_TINT)
         fixed = {"epochs": epochs, "checkpoint": "last"}
         data, faults = usual | {"augment": steps} | dict(self.given) | fixed, Faults()
         settings = validate(TrainSettings, Document(data, {(): Place("--set train")}), faults)
@@ -170,9 +170,11 @@ class Tuning:
         return Backbone(backbone.net, backbone.normalise, member.settings).eval()
 
 
-def beside(frozen: Backbone, tuned: Backbone, views: Views) -> SideBySide:
-    """The frozen backbones, and then the tuned one with these views. They err on different pictures."""
+def trunk_with(tuned: Backbone, views: Views, frozen: Backbone | None) -> SideBySide:
+    """Read the tuned backbone in these views: after the frozen ones, which err on other pictures, or alone."""
     name = TUNED + tuned.settings.names[0]
     last = Backbone(tuned.net, tuned.normalise, tuned.settings.model_copy(update={"backbone": name, "views": views}))
+    if frozen is None:
+        return SideBySide([last], last.settings).to(last.device).eval()
     settings = frozen.settings.model_copy(update={"backbone": [*frozen.settings.names, name]})
     return SideBySide([*frozen.members, last], settings).to(frozen.device).eval()

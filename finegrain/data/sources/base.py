@@ -157,6 +157,10 @@ class Source(Settings):
     def skips(self, problem: Literal["missing", "broken"]) -> bool:
         return False
 
+    def is_fork_safe(self) -> bool:
+        """Tell whether several processes may read it. They would share their position in a file that is open."""
+        return False
+
 
 class FileSource(Source):
     """A source whose images are files below `root`."""
@@ -169,6 +173,9 @@ class FileSource(Source):
 
     def read(self, path: str) -> bytes:
         return self.file_of(path).read_bytes()
+
+    def is_fork_safe(self) -> bool:
+        return type(self).read is FileSource.read
 
     def file_of(self, path: str) -> Path:
         """macOS and other systems spell accents differently, in file names and in the tables that list them."""

@@ -43,6 +43,9 @@ class PictureList(Source):
     def read(self, path: str) -> bytes:
         return _encoded(picture) if isinstance(picture := self.open(path), Image.Image) else picture
 
+    def is_fork_safe(self) -> bool:
+        return not any(getattr(picture, "fp", None) for picture in self.pictures)
+
     def stamp(self, path: str) -> str:
         is_file = isinstance(picture := self.pictures[int(path)], str | os.PathLike)
         plain = file_stamp(Path(picture).absolute()) if is_file else digest_bytes(self.read(path))

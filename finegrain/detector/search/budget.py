@@ -11,12 +11,12 @@ from finegrain.models.backbones.readouts import blocks_of
 from finegrain.models.backbones.settings import VIEW_COUNTS, Views
 from finegrain.models.features import frozen_backbone
 from finegrain.models.settings import ModelSettings
-from finegrain.training.tune import Tuning, gpu_batch_size
+from finegrain.training.tune import Tuning
 
 _CPU_BUDGET, _MOST_FOR_TUNING, _BUDGET_PICTURES = 11_500, 10_000, 1500
 """All that follows the search may cost so much for so many pictures, and more for more: half an hour on slow cores."""
 _MOST_EPOCHS, _ENOUGH_EPOCHS = 30, 8
-_SEEN_PER_EPOCH, _GPU_STEPS = 0.7, 350
+_SEEN_PER_EPOCH, _SEEN_ON_GPU, _LEARNT = 0.7, 350 * 64, 0.8
 _TRIAL_COST, _COPY_COST = 0.7, 2.1
 """What the views of the tuned copy may cost for a picture: while it is judged, and in use."""
 
@@ -30,6 +30,17 @@ class Plan:
     tuning: Tuning
     trial_views: Views
     views: Views
+
+    @property
+    def starts_anew(self) -> bool:
+        """A GPU has time to tune on all the classes from the start. A CPU goes on from the trial."""
+        return self.member.device.type != "cpu"
+
+    @property
+    def stages(self) -> tuple[int, int]:
+        """The epochs of the trial, and those on all the classes."""
+        epochs, later = self.tuning.epochs, max(1, self.tuning.epochs // 3)
+        return (epochs, epochs) if self.starts_anew else (max(1, epochs - later), later)
 
     @property
     def passes_as_steps(self) -> float:
@@ -73,7 +84,7 @@ def _tuning(member: Backbone, passes: float, pictures: int, symmetry: Views, giv
     """A CPU has time for so many forward `passes` of each picture. It tunes fewer blocks to get enough epochs."""
     blocks = len(blocks_of(member.net))
     if member.device.type != "cpu" or "epochs" in given:
-        epochs = round(_GPU_STEPS * gpu_batch_size(pictures) / (_SEEN_PER_EPOCH * pictures))
+        epochs = round(_SEEN_ON_GPU / (_LEARNT * pictures))
         return Tuning(int(given.get("epochs", max(3, min(_MOST_EPOCHS, epochs)))), 0, symmetry, given)
     for frozen in (0, blocks // 2, 2 * blocks // 3):
         if (epochs := int(passes / _SEEN_PER_EPOCH / _step_cost(member, frozen))) >= _ENOUGH_EPOCHS:

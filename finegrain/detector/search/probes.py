@@ -33,6 +33,7 @@ class Probes:
     depths: Sequence[int | None]
     readouts: Sequence[str]
     _kept: dict[Any, Parts] = field(default_factory=dict)
+    _loaded: dict[Any, tuple[Backbone, str]] = field(default_factory=dict)
 
     def features(self, model: ModelSettings) -> Tensor:
         """What this model would give, standardised so that each read-out of each backbone weighs the same."""
@@ -53,19 +54,26 @@ class Probes:
 
     def _parts(self, model: ModelSettings, name: str, view: int) -> Parts:
         if (key := (name, model.input_name, view)) not in self._kept:
-            whole = {"backbone": name, "depth": None, "views": "one", "readout": self.readouts, "inference": "fp32"}
-            self._kept[key] = self._probed(frozen_backbone(model.model_copy(update=whole)).members[0], view)
+            self._kept[key] = self._probed(*self._whole(model, name), model, view)
         return self._kept[key]
 
-    def _probed(self, backbone: Backbone, view: int) -> Parts:
+    def _whole(self, model: ModelSettings, name: str) -> tuple[Backbone, str]:
+        """Load a backbone and hash its weights once for all framings and views. That takes longer than a GPU's pass."""
+        if (key := (name, model.image_size)) not in self._loaded:
+            whole = {"backbone": name, "depth": None, "views": "one", "readout": self.readouts, "inference": "fp32"}
+            backbone = frozen_backbone(model.model_copy(update=whole)).members[0]
+            self._loaded[key] = backbone, backbone.digest()
+        return self._loaded[key]
+
+    def _probed(self, backbone: Backbone, weights: str, model: ModelSettings, view: int) -> Parts:
         settings, blocks = backbone.settings, len(blocks_of(backbone.net))
         depths = [depth for depth in self.depths if depth is None or depth <= blocks]
 
         def compute(positions: list[int]) -> Iterator[Any]:
-            for batch in pixel_inputs(self.images[positions], settings).batches(backbone.device):
+            for batch in pixel_inputs(self.images[positions], model).batches(backbone.device):
                 yield from at_every_depth(backbone, view_of(batch, view), depths).cpu().numpy()
 
-        folder = cache_folder("features") / f"{digest(backbone.digest(), depths, view)}-{settings.input_name}"
+        folder = cache_folder("features") / f"{digest(weights, depths, view)}-{model.input_name}"
         keys, doing = (
             self.images.table.hash.tolist(),
             f"Trying {settings.backbone} at {settings.image_size[0]} pixels",

@@ -25,6 +25,7 @@ from finegrain.models.settings import SHRINKAGE, ModelSettings
 from finegrain.scores import SCORES
 from finegrain.scores.base import Score
 from finegrain.scores.fit_data import FitData
+from finegrain.scores.gaussian import Discriminant
 
 SAMPLE, _PER_CLASS = 600, 30
 _LARGER_SAMPLE = 320
@@ -105,6 +106,7 @@ class _Search:
             known = FitData.of(
                 features, self.known.labels, self.known.classes, groups=self.known.folds.objects, is_balanced=True
             )
+            known = known.in_own_span() if isinstance(self.score, Discriminant) else known
             figures = by_class(
                 self.hide(known, self.score, self.selection_classes),
                 list(map(known.classes.index, self.selection_classes)),

@@ -1,8 +1,8 @@
 """`fit --effort thorough`: tuning a copy of the backbone, while some pictures and classes are held out to test it.
 
 A fifth of the objects is never tuned on: those alone set the thresholds and the figures for known classes. A quarter
-of the classes is kept out of the first stage, after which they play the unknown. If the two backbones side by
-side then beat the frozen one, a second stage takes those classes in.
+of the classes is kept out of the first stage, after which they play the unknown. If the copy then beats the
+frozen backbone, alone or beside it, a second stage takes those classes in.
 """
 
 from dataclasses import dataclass, replace
@@ -18,8 +18,9 @@ from finegrain._util.progress import duration, log
 from finegrain.data.imageset import ImageSet
 from finegrain.detector.folds import CALIBRATION_IMAGES, judge_in_folds
 from finegrain.detector.hidden_classes import hide_together
+from finegrain.detector.info import DetectorSettings
 from finegrain.detector.options import FitOptions
-from finegrain.detector.search.budget import plan_tuning
+from finegrain.detector.search.budget import Plan, plan_tuning
 from finegrain.detector.search.merit import by_class
 from finegrain.detector.search.search import Choice
 from finegrain.detector.trials import TrialReader
@@ -29,7 +30,8 @@ from finegrain.models.features import frozen_features
 from finegrain.models.outputs import MAX_WIDTH, Outputs
 from finegrain.scores.base import Score
 from finegrain.scores.fit_data import FitData
-from finegrain.training.tune import beside
+from finegrain.scores.gaussian import AngularDiscriminant
+from finegrain.training.tune import trunk_with
 
 _PARTS, _TRIES = 5, 100
 _TAILS = np.array([1, 0.5, 0.2, 0.1, 0.05])
@@ -67,13 +69,42 @@ _FEWEST_UNSEEN, _FEWEST_CLASSES = 40, 4
 
 @dataclass(frozen=True)
 class Tuned:
-    """`trunk` is the frozen backbone beside its tuned copy, or None if the frozen one stays alone."""
+    """`trunk` holds the tuned copy, or is None if the frozen backbone stays alone."""
 
     account: str
     trunk: SideBySide | None = None
     learnt_from: frozenset[str] = frozenset()
     hidden: dict[str, Any] | None = None
     """The figures for unknown classes, from the first stage."""
+
+
+def tuned_settings(options: FitOptions) -> DetectorSettings:
+    """The tuning's head reads angles, so the score counts them too."""
+    return options.recipe.detector.model_copy(update={"novel": options.given_score or AngularDiscriminant()})
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """How some features do on the pictures and classes that the first stage has not seen."""
+
+    reader: TrialReader
+    table: pd.DataFrame
+    accuracy: float
+    auroc: float
+
+    @staticmethod
+    def of(reader: TrialReader, is_hidden: Tensor) -> "_Trial":
+        table = reader.table(hide_together(reader.known, reader.settings.novel, is_hidden))
+        return _Trial(reader, table, *by_class(table, range(len(reader.known.classes))).mean())
+
+    @property
+    def merit(self) -> float:
+        return self.accuracy + self.auroc
+
+
+def _read_by(trunk: SideBySide, pictures: ImageSet, known: FitData, plan: Plan) -> FitData:
+    outputs = Outputs(features=frozen_features(trunk, pictures))
+    return replace(known, outputs=outputs, is_balanced=True, parts=trunk.parts, shrinkage=plan.model.shrinkage)
 
 
 def tune(pictures: ImageSet, frozen: Backbone, rival: TrialReader, choice: Choice, options: FitOptions) -> Tuned:
@@ -91,33 +122,32 @@ def tune(pictures: ImageSet, frozen: Backbone, rival: TrialReader, choice: Choic
     if frozen.width + member.width > MAX_WIDTH:
         return _not_tuned(f"with its tuned copy, it would give over {MAX_WIDTH:,} features")
 
-    later = max(1, tuning.epochs // 3)
-    first = max(1, tuning.epochs - later)
+    first, later = plan.stages
     steps = first * int((~is_unseen & ~is_hidden).sum()) + later * int((~is_unseen).sum())
     seconds = tuning.seconds_per_picture(member) * (steps + plan.passes_as_steps * len(table))
     log.info("The copy to tune is %s.", plan.model.in_words())
     log.info("Tuning for %d epochs on %s. From here it takes %s.", first + later, member.device.type, duration(seconds))
-    member = tuning.tuned(member, pictures[(~is_unseen & ~is_hidden).numpy()], first)
+    tried = tuning.tuned(member, pictures[(~is_unseen & ~is_hidden).numpy()], first)
 
-    trunk, alone = beside(frozen, member, plan.trial_views), rival.known.with_folds(is_learnt=~is_unseen)
-    features = frozen_features(trunk, pictures)
-    both = replace(
-        alone, outputs=Outputs(features=features), is_balanced=True, parts=trunk.parts, shrinkage=plan.model.shrinkage
+    known, settings = rival.known.with_folds(is_learnt=~is_unseen), tuned_settings(options)
+    before = _Trial.of(replace(rival, known=known), is_hidden)
+    beside, alone = (
+        _Trial.of(TrialReader(_read_by(trunk, pictures, known, plan), settings), is_hidden)
+        for trunk in (trunk_with(tried, plan.trial_views, other) for other in (frozen, None))
     )
-    readers = [replace(rival, known=alone), TrialReader(both, options.recipe.detector)]
-    before, after = (reader.table(hide_together(reader.known, reader.settings.novel, is_hidden)) for reader in readers)
-    (accuracy, auroc), (new_accuracy, new_auroc) = (by_class(t, range(len(classes))).mean() for t in (before, after))
+    after = alone if alone.merit > beside.merit else beside
     account = (
-        f"On pictures and classes that it had not seen, a tuned copy beside the frozen backbone took the accuracy "
-        f"from {accuracy:.0%} to {new_accuracy:.0%} and the AUROC from {auroc:.2f} to {new_auroc:.2f}"
+        f"On pictures and classes that it had not seen, a tuned copy {'in place of' if after is alone else 'beside'} "
+        f"the frozen backbone took the accuracy from {before.accuracy:.0%} to {after.accuracy:.0%} and the AUROC from "
+        f"{before.auroc:.2f} to {after.auroc:.2f}"
     )
-    if new_accuracy + new_auroc <= accuracy + auroc:
+    if after.merit <= before.merit:
         return Tuned(f"{account}, so the frozen backbone stays alone.")
     learnt = pictures[(~is_unseen).numpy()]
-    trunk = beside(frozen, tuning.tuned(member, learnt, later), plan.views)
-    hidden = readers[1].figures(after, range(len(classes))).to_json() | {"accept": options.recipe.detector.accept}
-    learnt_from = frozenset(learnt.table.hash)
-    return Tuned(f"{account}, so the tuned backbone is kept.", trunk, learnt_from, hidden)
+    final = tuning.tuned(member if plan.starts_anew else tried, learnt, later)
+    trunk = trunk_with(final, plan.views, None if after is alone else frozen)
+    hidden = after.reader.figures(after.table, range(len(classes))).to_json() | {"accept": settings.accept}
+    return Tuned(f"{account}, so the tuned backbone is kept.", trunk, frozenset(learnt.table.hash), hidden)
 
 
 def _not_tuned(reason: str) -> Tuned:

@@ -39,7 +39,7 @@ def build_backbone(settings: BackboneSettings, stored: dict[str, Any] | None = N
     """With a `stored` architecture, weights will follow, so nothing is downloaded."""
     if settings.given_width:
         return Given(settings)
-    if len(settings.names) == len(settings.readout) == 1:
+    if len(settings.names) == len(settings.readout) == 1 and "members" not in (stored or {}):
         return _build_one(settings, stored)
     each = stored["members"] if stored else [None] * len(settings.names)
     members = [settings.model_copy(update={"backbone": name}) for name in settings.names]

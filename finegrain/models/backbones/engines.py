@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from finegrain._util.devices import batch_size_for
+
 Engine = Callable[[Tensor], Tensor]
-_DEVICE_BATCH = 32
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -64,7 +65,9 @@ def in_even_batches(work: Engine) -> Engine:
     """Kernels round differently at another batch size, and coarse arithmetic magnifies that. So there is one size."""
 
     def run(images: Tensor) -> Tensor:
-        count = 1 if images.is_cpu else _DEVICE_BATCH
+        count = 1 if images.is_cpu else batch_size_for(images.shape[2:], images.device)
+        if len(images) == count:
+            return work(images)
         filled = torch.cat([images, images.new_zeros(-len(images) % count, *images.shape[1:])])
         return torch.cat([work(part) for part in filled.split(count)])[: len(images)]
 

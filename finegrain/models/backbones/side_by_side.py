@@ -37,10 +37,15 @@ class SideBySide(Backbone):
         return list(self.net)  # type: ignore[call-overload]
 
     @property
+    def is_tuned(self) -> bool:
+        """Tell whether the last member is a tuned copy."""
+        return self.members[-1].settings.names[0].startswith(TUNED)
+
+    @property
     def parts(self) -> tuple[int, ...]:
-        """The widths of the frozen features and of the tuned ones, if the last member is a tuned copy."""
-        last = self.members[-1]
-        return (self.width - last.width, last.width) if last.settings.names[0].startswith(TUNED) else ()
+        """The widths of the frozen features and of the tuned ones, if it has both."""
+        *others, last = self.members
+        return (self.width - last.width, last.width) if others and self.is_tuned else ()
 
     def balance(self, cached: Tensor) -> None:
         """Gives every read-out of every backbone the same total variance on these training features."""
@@ -59,7 +64,7 @@ class SideBySide(Backbone):
 
     def architecture(self) -> dict[str, Any]:
         described: dict[str, Any] = {"members": [member.architecture() for member in self.members]}
-        if self.parts:
+        if self.is_tuned:
             copy = self.members[-1]
             size = [side // copy.normalise.pooling for side in copy.settings.image_size]
             described["tuned_views"] = copy.settings.views
