@@ -95,10 +95,8 @@ class Moments:
     @cached_property
     def within(self) -> Tensor:
         """The covariance of the images about their own classes' means."""
-        weighted = (self.class_means * (self.counts[self.present].double() / self.count).sqrt().unsqueeze(1)).numpy()
-        with one_blas_thread():
-            between = weighted.T @ weighted
-        return self.covariance - torch.from_numpy(between)
+        weighted = self.class_means * (self.counts[self.present].double() / self.count).sqrt().unsqueeze(1)
+        return torch.addmm(self.covariance, weighted.T, weighted, alpha=-1)
 
     @property
     def std(self) -> Tensor:

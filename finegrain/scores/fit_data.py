@@ -96,7 +96,7 @@ class FitData:
         A discriminant then gives the same scores, and sooner if the images are few.
         """
         count, width = self.outputs.features.shape
-        if count >= width:
+        if count >= width or not self.is_balanced:
             return self
         turned = torch.linalg.qr(self.outputs.features.double().T, mode="r").R.T.contiguous()
         return replace(self, outputs=Outputs(features=turned), dropped=width - count)

@@ -50,7 +50,7 @@ class Plan:
 
 
 def plan_tuning(candidates: Candidates, choice: Choice, pictures: int, given: Mapping[str, Any]) -> Plan:
-    """Beside the winner, a light copy that is tuned throughout serves as well as a costly one, and takes less time."""
+    """On a CPU, a light copy that is tuned throughout serves as well as a costly one, and takes less time."""
     like_winner = candidates.to_tune(choice.model)
     plan = _plan(like_winner, candidates, choice, pictures, given)
     if plan.tuning.frozen_blocks:

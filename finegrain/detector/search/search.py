@@ -73,6 +73,11 @@ def search_sample(images: ImageSet, size: int) -> tuple[ImageSet, list[Lineage]]
     return sample, [lineage for lineage in selection_classes if place[lineage] <= table.place.max()]
 
 
+def _figures(known: FitData, score: Score, classes: Sequence[Lineage], hide: HideInTurn) -> pd.DataFrame:
+    known = known.in_own_span() if isinstance(score, Discriminant) else known
+    return by_class(hide(known, score, classes), list(map(known.classes.index, classes)))
+
+
 @dataclass
 class _Search:
     candidates: Candidates
@@ -106,11 +111,7 @@ class _Search:
             known = FitData.of(
                 features, self.known.labels, self.known.classes, groups=self.known.folds.objects, is_balanced=True
             )
-            known = known.in_own_span() if isinstance(self.score, Discriminant) else known
-            figures = by_class(
-                self.hide(known, self.score, self.selection_classes),
-                list(map(known.classes.index, self.selection_classes)),
-            )
+            figures = _figures(known, self.score, self.selection_classes, self.hide)
             self.results[key] = Result(step, model.in_words(), model, self.candidates.cost(model), figures)
         return self.results[key]
 
@@ -187,10 +188,10 @@ def choose_score(
         known.folds.objects[rows],
         is_balanced=known.is_balanced,
     )
-    labels, results = list(map(known.classes.index, selection_classes)), list[Result]()
+    results: list[Result] = []
 
     def try_out(step: str, score: Score, value: float) -> Result:
-        figures = by_class(hide(replace(known, shrinkage=value), score, selection_classes), labels)
+        figures = _figures(replace(known, shrinkage=value), score, selection_classes, hide)
         results.append(Result(step, f"{score.name}, shrinkage {value:g}", (score, value), 0.0, figures))
         return results[-1]
 
