@@ -235,6 +235,17 @@ def test_the_onnx_graph_of_pictures_gives_the_answers_of_predict(folder, base):
     assert not (out / "thumbnails.safetensors").exists()
 
 
+def test_a_detector_in_bf16_is_saved_for_onnx_in_fp32_and_stays_as_it_was(tmp_path, monkeypatch):
+    monkeypatch.setattr("finegrain.models.backbones.engines.has_bf16", lambda device: True)
+    monkeypatch.setattr("finegrain.detector.onnx.write_onnx", lambda detector, *_: checked.append(detector))
+    pictures, checked = np.random.default_rng(0).integers(255, size=(24, 8, 8, 3), dtype=np.uint8), []
+    keys = {"model": {"backbone": "resnet_mini", "pretrained": False, "image_size": 8, "inference": "auto"}}
+    detector = finegrain.Detector.fit(pictures, [0, 1] * 12, effort="quick", set=keys)
+    loaded = finegrain.Detector.load(detector.save(tmp_path / "detector", onnx=True))
+    kinds = [each.encoder.network.backbone.arithmetic for each in (detector, loaded, *checked)]
+    assert kinds == ["bf16", "fp32", "fp32"]
+
+
 def test_add_takes_folders_and_needs_neither_the_run_nor_the_catalogue(folder, tmp_path, cli):
     detector = shutil.copytree(folder / "detector", tmp_path / "detector")
     before = {path: path.read_bytes() for path in detector.iterdir()}

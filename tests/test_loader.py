@@ -1,6 +1,7 @@
 """The loader for fast devices, beside albumentations and the plain loader."""
 
 import multiprocessing
+import os
 import subprocess
 import sys
 import time
@@ -11,7 +12,8 @@ import torch
 from builders import coloured, faults_of, network_of
 from PIL import Image
 
-from finegrain._util.errors import Faults
+from finegrain._util.errors import Faults, RunError
+from finegrain._util.parallel import in_processes
 from finegrain._util.rows import ArrayRows
 from finegrain.data.arguments import as_images
 from finegrain.data.augment import Augmenter, default_steps
@@ -118,6 +120,16 @@ def test_many_cores_hash_and_check_in_processes_unless_a_file_is_open(files, tmp
     assert found() == with_threads
     with Image.open(tmp_path / "001.png") as picture:
         assert (files.processes(150), as_images([picture], ReadOptions()).processes(150)) == (3, 0)
+
+
+@forks
+def test_no_process_is_left_when_the_network_fails_or_one_of_them_is_killed(files):
+    settings = ModelSettings(backbone="resnet_mini", image_size=8)
+    with pytest.raises(ZeroDivisionError) as kept:
+        list(run_batches(lambda _: 1 / 0, decoded_in_processes(files.joined(files), settings, CPU, 2)))
+    assert kept.traceback and not multiprocessing.active_children()
+    with pytest.raises(RunError, match="more memory"):
+        list(in_processes(os._exit, 4, 2, 2))
 
 
 @forks

@@ -50,21 +50,14 @@ def test_a_quoted_cell_may_still_hold_lines_and_separators(tmp_path, mark):
     assert [row["note"] for _, row in rows] == [f'one{mark}two\nthree "x"', ""]
 
 
-def test_on_mps_nothing_has_its_channels_last_and_no_copy_outlives_its_source():
-    class Source:
-        is_cpu, is_pinned = True, False
-
-        def pin_memory(self):
-            self.is_pinned = True
-            return self
-
-        def to(self, device, non_blocking=False):
-            return non_blocking and self.is_pinned
-
-    found = {
-        name: (memory_format(torch.device(name)), sent_to(torch.device(name), Source())) for name in ("mps", "cuda")
-    }
-    assert found == {"mps": (torch.contiguous_format, False), "cuda": (torch.channels_last, True)}
+def test_on_mps_nothing_has_its_channels_last_and_no_copy_outlives_its_source(monkeypatch):
+    source, pinned = torch.arange(6).view(2, 3).T, torch.zeros(3, 2, dtype=torch.long)
+    monkeypatch.setattr(torch, "empty", lambda *_, pin_memory, **__: pin_memory and pinned)
+    monkeypatch.setattr(torch.Tensor, "to", lambda self, device, non_blocking=False: (self is pinned, non_blocking))
+    devices = map(torch.device, ("mps", "cuda"))
+    found = [(memory_format(device), *sent_to(device, source)) for device in devices]
+    assert found == [(torch.contiguous_format, False, False), (torch.channels_last, True, True)]
+    assert torch.equal(pinned, source)
 
 
 def test_tuned_weights_of_a_bf16_checkpoint_come_back_in_full():

@@ -34,7 +34,10 @@ def sent_to(device: torch.device, tensor: Tensor) -> Tensor:
     """Only CUDA keeps the source alive while it copies. MPS may read it once it is freed: pytorch/pytorch#139550."""
     if device.type != "cuda" or not tensor.is_cpu:
         return tensor.to(device)
-    return tensor.pin_memory().to(device, non_blocking=True)  # From other memory, the copy would wait for the device.
+    if not tensor.is_pinned():  # From other memory, the copy would wait for the device.
+        source, tensor = tensor, torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+        np.copyto(tensor.numpy(), source.numpy())  # torch would take every core for it, from the decoders.
+    return tensor.to(device, non_blocking=True)
 
 
 _CPU_PIXELS, _DEVICE_PIXELS = 500_000, 8_000_000

@@ -8,13 +8,15 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 from itertools import chain
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
+
+from finegrain._util.errors import RunError
 
 
 def is_main_process() -> bool:
@@ -65,7 +67,13 @@ def in_processes(work: Callable[[int], R], count: int, processes: int, ahead: in
     The processes are forked, so `work` may use anything that this one holds. Only its results are sent.
     """
     pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _become_worker, (work,))
-    return _in_order(pool, _do_work, range(count), ahead)
+    try:
+        yield from _in_order(pool, _do_work, range(count), ahead)
+    except BrokenExecutor as error:
+        raise RunError(
+            "A process that read the pictures was killed, most likely for its memory. Give the job more memory or "
+            "fewer cores, and repeat the command."
+        ) from error
 
 
 def on_all_cores(work: Callable[[T], R], items: Sequence[T], processes: int) -> Iterator[R]:

@@ -5,8 +5,6 @@ from pathlib import Path
 from finegrain._util.outputs import check_output
 from finegrain._util.paths import PathLike
 from finegrain.detector.detector import Detector
-from finegrain.models.backbones.base import Backbone
-from finegrain.models.network import Network
 from finegrain.study.results.run import Run
 
 
@@ -26,13 +24,4 @@ def export(
     """
     check_output(Path(out), "detector", Run.open(Path(run)).info["key"])
     detector = Detector.from_run(run, novel=novel, accept=accept, data=data, thumbnails=thumbnails)
-    if onnx:
-        _without_bf16(detector.encoder.network)
     return detector.save(out, onnx=onnx)
-
-
-def _without_bf16(network: Network) -> None:
-    """Switch to fp32: a graph has no bf16, and it must give the answers that `predict` gives."""
-    for backbone in (module for module in network.modules() if isinstance(module, Backbone)):
-        if backbone.settings.inference == "bf16":
-            backbone.settings = backbone.settings.model_copy(update={"inference": "fp32"})

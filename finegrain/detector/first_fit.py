@@ -36,6 +36,7 @@ from finegrain.detector.search.search import Choice, choose_backbone, choose_sco
 from finegrain.detector.search.thorough import Tuned, tune, tuned_settings
 from finegrain.detector.thumbnails import Thumbnails
 from finegrain.detector.trials import TrialReader
+from finegrain.models.backbones.settings import TUNED
 from finegrain.models.encoder import Encoder
 from finegrain.models.features import frozen_backbone, frozen_features
 from finegrain.models.heads.linear import Classifier
@@ -246,7 +247,7 @@ def fit_features(
 def _first_detector(encoder: Encoder, examples: ImageSet, info: DetectorInfo, pool: ImageSet | None) -> Detector:
     if (width := examples.features.shape[1]) > MAX_WIDTH:
         raise InputError(f"features: {width:,} numbers to a row are over {MAX_WIDTH:,}. Reduce them, as by PCA.")
-    uses_transformers = any(name.startswith("hf:") for name in encoder.model.names)
+    uses_transformers = any(name.removeprefix(TUNED).startswith("hf:") for name in encoder.model.names)
     needs = {
         "transformers": version("transformers") if uses_transformers else None,
         "plugins": plugins_of([info.settings.novel, info.settings.foreign]),

@@ -1,6 +1,7 @@
 """The whole detector as one ONNX graph."""
 
 import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from finegrain._util.progress import log
 from finegrain.data.decode import SQUEEZED
 from finegrain.detector.detector import Detector
 from finegrain.detector.rule import CROWDING
+from finegrain.models.backbones.base import Backbone
 from finegrain.models.backbones.int8 import HAS_GRAPH, quantised
 from finegrain.models.encoder import Encoder
 from finegrain.models.graphs import onnx_model, onnx_session
@@ -22,10 +24,19 @@ from finegrain.scores.base import ModelScore
 _OUTPUTS = ("verdict", "class_index", "depth", "novel_score", "foreign_score", "logits")
 
 
+def as_in_a_graph(detector: Detector) -> Detector:
+    """Copy it to the CPU, with fp32 for bf16: a graph has none, and must give the answers that `predict` gives."""
+    network = copy.deepcopy(detector.encoder.network).cpu()
+    for backbone in (module for module in network.modules() if isinstance(module, Backbone)):
+        if backbone.settings.inference in ("bf16", "auto"):
+            backbone.settings = backbone.settings.model_copy(update={"inference": "fp32"})
+    return replace(detector, encoder=replace(detector.encoder, network=network))
+
+
 class _Graph(nn.Module):
     def __init__(self, detector: Detector) -> None:
         super().__init__()
-        self.network, self.rule = detector.encoder.network.cpu(), detector.rule
+        self.network, self.rule = detector.encoder.network, detector.rule
         if (trunk := self.network.frozen_trunk()) and trunk.arithmetic == "int8":
             if not HAS_GRAPH:
                 raise InputError("--onnx: a backbone in int8 needs torch 2.8 or later. Upgrade torch.")

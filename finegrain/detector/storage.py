@@ -47,6 +47,10 @@ _OPTIONAL = (_EXAMPLES, _THUMBNAILS, _SITE, _POOL, *_FOR_PEOPLE, *GRAPHS)
 
 def save_detector(detector: Detector, folder: Path, onnx: bool = False) -> None:
     """Write the whole folder. Of an earlier copy no file is left, since its thumbnails may be private."""
+    if onnx:
+        from finegrain.detector.onnx import as_in_a_graph, write_onnx
+
+        detector = as_in_a_graph(detector)
     with locked(folder):
         check_output(folder, "detector", detector.info.key)
         with swapped_folder(folder, _OPTIONAL) as scratch:
@@ -54,8 +58,6 @@ def save_detector(detector: Detector, folder: Path, onnx: bool = False) -> None:
             _write_info(detector, scratch)
             _write_for_people(detector, scratch)
             if onnx:
-                from finegrain.detector.onnx import write_onnx
-
                 write_onnx(detector, *(scratch / name for name in GRAPHS))
             record_folder(scratch, _FOR_PEOPLE)
 

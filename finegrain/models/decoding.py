@@ -2,7 +2,8 @@
 
 import math
 import mmap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -31,7 +32,10 @@ class Decoded(NamedTuple):
     """An entry for each picture."""
 
 
-def decoded_batches(images: ImageSet, settings: BackboneSettings, device: torch.device) -> Iterator[Decoded]:
+Batches = Generator[Decoded, None, None]
+
+
+def decoded_batches(images: ImageSet, settings: BackboneSettings, device: torch.device) -> Batches:
     """Threads keep up with a CPU, and a GPU needs processes."""
     if device.type != "cpu" and (processes := images.processes(images.table.path.nunique())):
         return decoded_in_processes(images, settings, device, processes)
@@ -39,9 +43,7 @@ def decoded_batches(images: ImageSet, settings: BackboneSettings, device: torch.
     return in_batches(images.decoded(settings.stored_size, settings.draft, settings.framing, ahead), settings, device)
 
 
-def in_batches(
-    decoded: Iterable[Pixels | PictureError], settings: BackboneSettings, device: torch.device
-) -> Iterator[Decoded]:
+def in_batches(decoded: Iterable[Pixels | PictureError], settings: BackboneSettings, device: torch.device) -> Batches:
     """Batch decoded pictures as they come, and keep none."""
     remaining, size = iter(decoded), settings.image_size
     while some := list(islice(remaining, batch_size_for(size, device))):
@@ -50,9 +52,7 @@ def in_batches(
         yield Decoded(as_input(pixels[: errors.count(None)], device), errors)
 
 
-def decoded_in_processes(
-    images: ImageSet, settings: BackboneSettings, device: torch.device, processes: int
-) -> Iterator[Decoded]:
+def decoded_in_processes(images: ImageSet, settings: BackboneSettings, device: torch.device, processes: int) -> Batches:
     """The processes write into a ring of shared memory. A pipe is too slow, and containers limit named memory."""
     size, slots = settings.image_size, 2 * processes + _PARTS
     count = math.ceil(batch_size_for(size, device) / _PARTS)
@@ -87,16 +87,17 @@ def _packed(decoded: Iterable[Pixels | PictureError], room: Pixels, size: Size) 
 Found = tuple[dict[str, Tensor], list[PictureError | None]]
 
 
-def run_batches(run: Callable[[Tensor], dict[str, Tensor]], batches: Iterable[Decoded]) -> Iterator[Found]:
+def run_batches(run: Callable[[Tensor], dict[str, Tensor]], batches: Batches) -> Iterator[Found]:
     """Yield each batch's outputs on the CPU, which are empty if it has no sound picture, and its errors.
 
     A device works on one batch while the next is fetched and the one before is read.
     """
     running: list[Found] = []
-    for batch in batches:
-        done = list(map(_on_cpu, running))
-        running = [(run(batch.inputs) if len(batch.inputs) else {}, batch.errors)]
-        yield from done
+    with closing(batches):  # A notebook keeps a traceback, which would keep the processes.
+        for batch in batches:
+            done = list(map(_on_cpu, running))
+            running = [(run(batch.inputs) if len(batch.inputs) else {}, batch.errors)]
+            yield from done
     yield from map(_on_cpu, running)
 
 

@@ -19,7 +19,7 @@ from finegrain.data.decode import PictureError
 from finegrain.data.imageset import ImageSet
 from finegrain.data.reading import Pixels, ReadOptions
 from finegrain.models.backbones.base import Backbone
-from finegrain.models.decoding import Decoded, decoded_batches, in_batches, run_batches
+from finegrain.models.decoding import Batches, decoded_batches, in_batches, run_batches
 from finegrain.models.features import Inputs, cached_features, head_of, through_cache
 from finegrain.models.heads.linear import Classifier
 from finegrain.models.network import Network
@@ -89,7 +89,7 @@ class Encoder:
         batches = in_batches(decoded, self.model, self.network.device)
         return self._of_batches(ImageSet.of(len(decoded)), batches, np.arange(len(decoded)))
 
-    def _of_batches(self, images: ImageSet, batches: Iterable[Decoded], rows: np.ndarray) -> ImageSet:
+    def _of_batches(self, images: ImageSet, batches: Batches, rows: np.ndarray) -> ImageSet:
         found = list(run_batches(self._infer, batches))
         errors = [str(error or "") for _, some in found for error in some]
         return self._with_outputs(images, rows, errors, (Outputs(outputs) for outputs, _ in found if outputs))

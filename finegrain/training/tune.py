@@ -114,7 +114,7 @@ class Tuning:
             # A shallow copy's steps are quicker, so it takes more and smaller ones.
             largest = _GPU_BATCH * min(_FULL_DEPTH, len(blocks_of(member.net)) or _FULL_DEPTH) // _FULL_DEPTH
             usual["batch_size"] = max(usual["batch_size"], min(largest, pictures // _FEWEST_STEPS))
-            usual |= {"lr": max(usual["lr"], _GPU_RATE), "layer_decay": _GPU_DECAY}
+            usual |= {"lr": max(usual["lr"], _GPU_RATE), "layer_decay": _GPU_DECAY, "workers": 0}
             steps.append(_TINT)
         fixed = {"epochs": epochs, "checkpoint": "last"}
         data, faults = usual | {"augment": steps} | dict(self.given) | fixed, Faults()

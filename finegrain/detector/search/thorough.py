@@ -31,6 +31,8 @@ from finegrain.models.outputs import MAX_WIDTH, Outputs
 from finegrain.scores.base import Score
 from finegrain.scores.fit_data import FitData
 from finegrain.scores.gaussian import AngularDiscriminant
+from finegrain.scores.pool.space import evenly_by_class
+from finegrain.scores.pool.walk import NO_LABEL
 from finegrain.training.tune import trunk_with
 
 _PARTS, _TRIES = 5, 100
@@ -65,6 +67,8 @@ def random_fifth(known: FitData, seed: int) -> Tensor:
 
 
 _FEWEST_UNSEEN, _FEWEST_CLASSES = 40, 4
+_MOST_LEARNT = 20_000
+"""The tuning stores its pictures' pixels, and has too few steps to gain from more."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,10 @@ class _Trial:
         return self.accuracy + self.auroc
 
 
+def _to_learn(pictures: ImageSet, is_left_out: Tensor) -> ImageSet:
+    return pictures[evenly_by_class(pictures.labels.masked_fill(is_left_out, NO_LABEL), _MOST_LEARNT).numpy()]
+
+
 def _read_by(trunk: SideBySide, pictures: ImageSet, known: FitData, plan: Plan) -> FitData:
     outputs = Outputs(features=frozen_features(trunk, pictures))
     return replace(known, outputs=outputs, is_balanced=True, parts=trunk.parts, shrinkage=plan.model.shrinkage)
@@ -123,11 +131,12 @@ def tune(pictures: ImageSet, frozen: Backbone, rival: TrialReader, choice: Choic
         return _not_tuned(f"with its tuned copy, it would give over {MAX_WIDTH:,} features")
 
     first, later = plan.stages
-    steps = first * int((~is_unseen & ~is_hidden).sum()) + later * int((~is_unseen).sum())
+    first_learnt, learnt = (_to_learn(pictures, is_out) for is_out in (is_unseen | is_hidden, is_unseen))
+    steps = first * len(first_learnt) + later * len(learnt)
     seconds = tuning.seconds_per_picture(member) * (steps + plan.passes_as_steps * len(table))
     log.info("The copy to tune is %s.", plan.model.in_words())
     log.info("Tuning for %d epochs on %s. From here it takes %s.", first + later, member.device.type, duration(seconds))
-    tried = tuning.tuned(member, pictures[(~is_unseen & ~is_hidden).numpy()], first)
+    tried = tuning.tuned(member, first_learnt, first)
 
     known, settings = rival.known.with_folds(is_learnt=~is_unseen), tuned_settings(options)
     before = _Trial.of(replace(rival, known=known), is_hidden)
@@ -143,7 +152,6 @@ def tune(pictures: ImageSet, frozen: Backbone, rival: TrialReader, choice: Choic
     )
     if after.merit <= before.merit:
         return Tuned(f"{account}, so the frozen backbone stays alone.")
-    learnt = pictures[(~is_unseen).numpy()]
     final = tuning.tuned(member if plan.starts_anew else tried, learnt, later)
     trunk = trunk_with(final, plan.views, None if after is alone else frozen)
     hidden = after.reader.figures(after.table, range(len(classes))).to_json() | {"accept": settings.accept}
