@@ -29,7 +29,8 @@ def one_draw(images: ImageSet, labelled: float, draw: int) -> Iterator[tuple[str
     detector = fit_pictures(train, fit_options("thorough", ()))
     said = {f"estimated {name}": detector.estimate[name] for name in ("caught", "auroc")}
     said |= {"pictures": len(train), "seconds": time.perf_counter() - started}
-    print(f"  {detector.encoder.model.in_words()}. {detector.info.adaptation['tuning']}", flush=True)
+    chosen = f"{detector.encoder.model.in_words()}; {detector.info.settings.novel.name}"
+    print(f"  {chosen}. {detector.info.adaptation['tuning']}", flush=True)
     features, is_new = features_of(detector, test), is_new[lots >= TESTED]
     yield "no pool", outcome(detector.predict(features), test.table, is_new) | said
     if len(pool := images[(lots >= labelled) & (lots < TESTED)]):

@@ -24,7 +24,8 @@ from finegrain.detector.search import search
 from finegrain.detector.search.budget import plan_tuning
 from finegrain.detector.search.merit import Result, usual_unless_beaten
 from finegrain.detector.search.probes import at_every_depth
-from finegrain.detector.search.thorough import random_fifth, unseen_fifth
+from finegrain.detector.search.thorough import _Trial, random_fifth, unseen_fifth
+from finegrain.detector.trials import TrialReader
 from finegrain.models.backbones.build import build_backbone
 from finegrain.models.features import cached_features, frozen_backbone, pixel_inputs
 from finegrain.models.settings import ModelSettings
@@ -201,6 +202,18 @@ def test_the_usual_score_gives_way_to_a_real_gain_and_seldom_to_noise(gain, leas
     assert least <= np.mean(changes) <= most
 
 
+@pytest.mark.parametrize(("spread", "score"), [(0, "relative_discriminant"), (0.4, "angular_discriminant")])
+def test_tuned_features_get_the_angular_score_where_their_length_is_noise(spread, score):
+    rng, labels = np.random.default_rng(0), torch.arange(1600) % 32
+    features = torch.tensor(rng.normal(size=(32, 48)))[labels] + torch.tensor(rng.normal(size=(1600, 48)))
+    # Without such noise, the hidden classes are made to lie towards known ones, so that only their distance tells.
+    features = torch.where((labels[:, None] < 8) & (not spread), 0.4 * features.roll(-8, 0), features)
+    features = features * torch.tensor(rng.lognormal(0, spread, (1600, 1)))
+    known = FitData.of(features, labels, [(f"{label:02}",) for label in range(32)])
+    usual = _Trial.of(TrialReader(known, fit_options("thorough", ()).recipe.detector), labels < 8)
+    assert usual.with_best_score(labels < 8).reader.settings.novel.name == score
+
+
 def test_the_unseen_fifth_sets_a_steadier_threshold_than_a_random_one():
     cases, labels, errors = torch.arange(25).repeat_interleave(24), torch.arange(600) % 6, []
     for seed in range(12):
@@ -246,7 +259,6 @@ def test_tuning_never_sees_what_judges_it_and_goes_on_after_a_kill(folder, small
     assert (copy.settings.views, detector.embed(pictures)) == ("one", pytest.approx(made.embed(pictures), abs=1e-4))
     assert not torch.allclose(published.members[0](images), copy(images), atol=1e-2)
     assert model.in_words().startswith("tuned dinov2") and "in place of" in detector.info.adaptation["tuning"]
-    assert detector.info.settings.novel.name == "angular_discriminant"
     assert "only inside its detector" in faults_of(frozen_backbone, model)
 
     changed = detector.add(*specimens([CLASSES], 20, 2)).edit(remove="0")

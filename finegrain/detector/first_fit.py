@@ -33,7 +33,7 @@ from finegrain.detector.irrelevant import blank_pictures
 from finegrain.detector.options import FitOptions
 from finegrain.detector.pool_pictures import as_pool, sampled
 from finegrain.detector.search.search import Choice, choose_backbone, choose_score
-from finegrain.detector.search.thorough import Tuned, tune, tuned_settings
+from finegrain.detector.search.thorough import Tuned, tune
 from finegrain.detector.thumbnails import Thumbnails
 from finegrain.detector.trials import TrialReader
 from finegrain.models.backbones.settings import TUNED
@@ -171,7 +171,7 @@ def fit_pictures(
             images.labelled, trunk, TrialReader(fit_data(encoder, images, info), info.settings), choice, options
         )
         log.info("%s", tuned.account)
-        info = _with_tuning(info, tuned, options)
+        info = _with_tuning(info, tuned)
         if tuned.trunk:
             images = images.with_features(frozen_features(tuned.trunk, images))
             model = cast(ModelSettings, tuned.trunk.settings)
@@ -219,11 +219,10 @@ def _with_best_score(
     return replace(encoder, model=model), info.model_copy(update=changes)
 
 
-def _with_tuning(info: DetectorInfo, tuned: Tuned, options: FitOptions) -> DetectorInfo:
+def _with_tuning(info: DetectorInfo, tuned: Tuned) -> DetectorInfo:
     """A tuned backbone has no class left to hide, and keeps the score that it was judged with."""
     adaptation = (info.adaptation or {}) | {"tuning": tuned.account, "hidden": tuned.hidden or {}}
-    settings = tuned_settings(options) if tuned.trunk else info.settings
-    return info.model_copy(update={"settings": settings, "adaptation": adaptation})
+    return info.model_copy(update={"settings": tuned.settings or info.settings, "adaptation": adaptation})
 
 
 def fit_features(

@@ -6,7 +6,7 @@ frozen backbone, alone or beside it, a second stage takes those classes in.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from finegrain.detector.hidden_classes import hide_together
 from finegrain.detector.info import DetectorSettings
 from finegrain.detector.options import FitOptions
 from finegrain.detector.search.budget import Plan, plan_tuning
-from finegrain.detector.search.merit import by_class
+from finegrain.detector.search.merit import Result, by_class, usual_unless_beaten
 from finegrain.detector.search.search import Choice
 from finegrain.detector.trials import TrialReader
 from finegrain.models.backbones.base import Backbone
@@ -80,11 +80,8 @@ class Tuned:
     learnt_from: frozenset[str] = frozenset()
     hidden: dict[str, Any] | None = None
     """The figures for unknown classes, from the first stage."""
-
-
-def tuned_settings(options: FitOptions) -> DetectorSettings:
-    """The tuning's head reads angles, so the score counts them too."""
-    return options.recipe.detector.model_copy(update={"novel": options.given_score or AngularDiscriminant()})
+    settings: DetectorSettings | None = None
+    """With the score that gave those figures."""
 
 
 @dataclass(frozen=True)
@@ -93,17 +90,23 @@ class _Trial:
 
     reader: TrialReader
     table: pd.DataFrame
-    accuracy: float
-    auroc: float
+    by_class: pd.DataFrame
 
     @staticmethod
     def of(reader: TrialReader, is_hidden: Tensor) -> "_Trial":
         table = reader.table(hide_together(reader.known, reader.settings.novel, is_hidden))
-        return _Trial(reader, table, *by_class(table, range(len(reader.known.classes))).mean())
+        return _Trial(reader, table, by_class(table, range(len(reader.known.classes))))
 
     @property
     def merit(self) -> float:
-        return self.accuracy + self.auroc
+        return float(self.by_class.mean().sum())
+
+    def with_best_score(self, is_hidden: Tensor) -> "_Trial":
+        """The tuning teaches angles, so a score that counts them may do better. The hidden classes must show it."""
+        settings = self.reader.settings.model_copy(update={"novel": AngularDiscriminant()})
+        trials = self, _Trial.of(replace(self.reader, settings=settings), is_hidden)
+        results = [Result("score", "", trial, 0.0, trial.by_class[["auroc"]]) for trial in trials]
+        return cast(_Trial, usual_unless_beaten(results).candidate)
 
 
 def _to_learn(pictures: ImageSet, is_left_out: Tensor) -> ImageSet:
@@ -138,24 +141,28 @@ def tune(pictures: ImageSet, frozen: Backbone, rival: TrialReader, choice: Choic
     log.info("Tuning for %d epochs on %s. From here it takes %s.", first + later, member.device.type, duration(seconds))
     tried = tuning.tuned(member, first_learnt, first)
 
-    known, settings = rival.known.with_folds(is_learnt=~is_unseen), tuned_settings(options)
+    known, settings = rival.known.with_folds(is_learnt=~is_unseen), options.recipe.detector
     before = _Trial.of(replace(rival, known=known), is_hidden)
     beside, alone = (
         _Trial.of(TrialReader(_read_by(trunk, pictures, known, plan), settings), is_hidden)
         for trunk in (trunk_with(tried, plan.trial_views, other) for other in (frozen, None))
     )
-    after = alone if alone.merit > beside.merit else beside
+    is_alone = alone.merit > beside.merit
+    after = alone if is_alone else beside
+    after = after if options.given_score else after.with_best_score(is_hidden)
+    (accuracy, auroc), (new_accuracy, new_auroc) = before.by_class.mean(), after.by_class.mean()
     account = (
-        f"On pictures and classes that it had not seen, a tuned copy {'in place of' if after is alone else 'beside'} "
-        f"the frozen backbone took the accuracy from {before.accuracy:.0%} to {after.accuracy:.0%} and the AUROC from "
-        f"{before.auroc:.2f} to {after.auroc:.2f}"
+        f"On pictures and classes that it had not seen, a tuned copy {'in place of' if is_alone else 'beside'} the "
+        f"frozen backbone took the accuracy from {accuracy:.0%} to {new_accuracy:.0%} and the AUROC from {auroc:.2f} "
+        f"to {new_auroc:.2f}"
     )
     if after.merit <= before.merit:
         return Tuned(f"{account}, so the frozen backbone stays alone.")
     final = tuning.tuned(member if plan.starts_anew else tried, learnt, later)
-    trunk = trunk_with(final, plan.views, None if after is alone else frozen)
+    trunk = trunk_with(final, plan.views, None if is_alone else frozen)
     hidden = after.reader.figures(after.table, range(len(classes))).to_json() | {"accept": settings.accept}
-    return Tuned(f"{account}, so the tuned backbone is kept.", trunk, frozenset(learnt.table.hash), hidden)
+    learnt_from = frozenset(learnt.table.hash)
+    return Tuned(f"{account}, so the tuned backbone is kept.", trunk, learnt_from, hidden, after.reader.settings)
 
 
 def _not_tuned(reason: str) -> Tuned:
