@@ -3,8 +3,8 @@
     python benchmarks/thorough.py DATA --draws 3
 
 A fifth of the classes is unknown, and a quarter of the pictures is the test. Of the plankton, a quarter is labelled and
-half is the pool. All other chromosomes are labelled. On two cores, a draw takes 20 minutes for those and two hours for
-the plankton.
+half is the pool. All other chromosomes are labelled. On one core, a draw takes 25 minutes for those, and over two
+hours for the plankton.
 """
 
 import argparse
