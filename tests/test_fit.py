@@ -41,7 +41,7 @@ def folder(tmp_path_factory):
 
 
 def test_fit_learns_every_picture_and_says_how_good_it_is(folder, cli, monkeypatch):
-    monkeypatch.delattr("finegrain.models.features.streamed")  # The second time, all is in the cache.
+    monkeypatch.delattr("finegrain.models.features.decoded_batches")  # The second time, all is in the cache.
     code, printed = cli("fit", folder / "photos", "--out", folder / "detector", *QUICK)
     estimate = json.loads((folder / "detector/estimate.json").read_text())
     assert (code, estimate["pictures"]) == (0, 84)

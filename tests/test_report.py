@@ -13,6 +13,8 @@ from finegrain.study.report.caveats import caveats
 from finegrain.study.report.sorting import sort_into_studies
 from finegrain.study.results.run import Run
 
+pytestmark = pytest.mark.xdist_group("report")
+
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):

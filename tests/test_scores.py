@@ -16,6 +16,7 @@ from finegrain.scores.folds import Folds
 from finegrain.scores.hierarchical import mass_off_path, node_numbers
 from finegrain.study.images import images_of
 
+pytestmark = pytest.mark.xdist_group("scores")
 # `class_names` needs a text tower, and is tested with one.
 SAVED = [name for name in SCORES if not issubclass(SCORES[name], ModelScore) and name != "class_names"]
 SETTINGS = {"react": {"percentile": 99}, "combined": {"of": ["energy", "knn"]}}
