@@ -39,8 +39,14 @@ def decoded_batches(images: ImageSet, settings: BackboneSettings, device: torch.
     """Threads keep up with a CPU, and a GPU needs processes."""
     if device.type != "cpu" and (processes := images.processes(images.table.path.nunique())):
         return decoded_in_processes(images, settings, device, processes)
+    return in_batches(decoded_in_threads(images, settings, device), settings, device)
+
+
+def decoded_in_threads(
+    images: ImageSet, settings: BackboneSettings, device: torch.device
+) -> Iterator[Pixels | PictureError]:
     ahead = 2 * batch_size_for(settings.image_size, device)
-    return in_batches(images.decoded(settings.stored_size, settings.draft, settings.framing, ahead), settings, device)
+    return images.decoded(settings.stored_size, settings.draft, settings.framing, ahead)
 
 
 def in_batches(decoded: Iterable[Pixels | PictureError], settings: BackboneSettings, device: torch.device) -> Batches:

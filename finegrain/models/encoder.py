@@ -19,7 +19,7 @@ from finegrain.data.decode import PictureError
 from finegrain.data.imageset import ImageSet
 from finegrain.data.reading import Pixels, ReadOptions
 from finegrain.models.backbones.base import Backbone
-from finegrain.models.decoding import Batches, decoded_batches, in_batches, run_batches
+from finegrain.models.decoding import Batches, decoded_batches, decoded_in_threads, in_batches, run_batches
 from finegrain.models.features import Inputs, cached_features, head_of, through_cache
 from finegrain.models.heads.linear import Classifier
 from finegrain.models.network import Network
@@ -82,7 +82,7 @@ class Encoder:
         return self._of_batches(images, decoded_batches(images[rows], self.model, self.network.device), rows)
 
     def decoded(self, images: ImageSet) -> Iterator[Pixels | PictureError]:
-        return images.decoded(self.model.stored_size, self.model.draft, self.model.framing, 2 * self.batch_size)
+        return decoded_in_threads(images, self.model, self.network.device)
 
     def encode_decoded(self, decoded: Sequence[Pixels | PictureError]) -> ImageSet:
         """Run the network on pixels that `decoded` has made, and return a set with a row for each."""

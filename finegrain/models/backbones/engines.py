@@ -66,8 +66,6 @@ def in_even_batches(work: Engine) -> Engine:
 
     def run(images: Tensor) -> Tensor:
         count = 1 if images.is_cpu else batch_size_for(images.shape[2:], images.device)
-        if len(images) == count:
-            return work(images)
         filled = torch.cat([images, images.new_zeros(-len(images) % count, *images.shape[1:])])
         return torch.cat([work(part) for part in filled.split(count)])[: len(images)]
 
